@@ -1,0 +1,18 @@
+"""Failures that have a cause the user can act on. Each message is one line."""
+
+
+class AvpdnError(Exception):
+    """The job failed."""
+
+
+class SourceError(AvpdnError):
+    """A source cannot be read."""
+
+
+class UsageError(AvpdnError):
+    """The request itself is wrong."""
+
+
+def one_line(error: BaseException) -> str:
+    """The start of a library's error, which may run to pages."""
+    return " ".join(str(error).split())[:200] or type(error).__name__

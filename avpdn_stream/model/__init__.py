@@ -1,0 +1,1 @@
+"""AVPDN as plain PyTorch modules. Knows nothing of video."""

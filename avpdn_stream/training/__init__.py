@@ -1,0 +1,1 @@
+"""Training: data sets, augmentation, loss and loop. Imports neither PyAV nor DALI."""

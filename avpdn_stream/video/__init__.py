@@ -1,0 +1,1 @@
+"""Sources, decoders and the geometry of a frame."""
