@@ -1,0 +1,3 @@
+from avpdn_stream.cli import main
+
+main(prog_name="avpdn-stream")

@@ -1,0 +1,39 @@
+"""Flags made from the fields of `Settings`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from avpdn_stream.settings import ABOUT, Place, Settings, Switch, parse_setting
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def setting_options(*names: str) -> Callable[[Command], Command]:
+    """Each flag's value is None unless it is given, so that a pipeline file can fill it in."""
+
+    def decorate(command: Command) -> Command:
+        for name in reversed(names):
+            command = _option(name)(command)
+        return command
+
+    return decorate
+
+
+def _option(name: str) -> Callable[[Command], Command]:
+    _, kind, about = ABOUT[name]
+    flag, default = name.replace("_", "-"), getattr(Settings, name)
+    if isinstance(kind, Switch):
+        return click.option(f"--{flag}/--no-{flag}", default=None, help=about)
+
+    def parse(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
+        return None if value in (None, ()) else parse_setting(name, value, f"--{flag}")
+
+    return click.option(
+        f"--{flag}",
+        metavar=kind.metavar,
+        multiple=isinstance(kind, Place) and kind.several,
+        callback=parse,
+        help=about + f"  [default: {default}]" * bool(default),
+    )

@@ -1,0 +1,113 @@
+"""`avpdn-stream run`"""
+
+import logging
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from avpdn_stream.cli.options import setting_options
+from avpdn_stream.errors import UsageError
+from avpdn_stream.settings import ABOUT, Settings
+
+if TYPE_CHECKING:
+    from avpdn_stream.pipeline import Pipeline
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("sources", metavar="[NAME=]SOURCE...", nargs=-1)
+@click.option("--synthetic", is_flag=True, help="Use a generated clip, for want of a recording.")
+@click.option(
+    "--pipeline",
+    "pipeline_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE.toml",
+    help="Read sources and settings from a file. What is given here wins.",
+)
+@setting_options(*ABOUT)
+def run(
+    sources: tuple[str, ...], synthetic: bool, pipeline_file: Path | None, **flags: Any
+) -> None:
+    """Find polyps in video files, folders of images or rtsp:// feeds.
+
+    Exit status: 0 complete; 1 failed; 2 wrong usage; 3 the source was damaged, and every readable
+    frame was written; 128+N after signal N on a file.
+    """
+    settings, named = Settings(), list[str | Path](sources)
+    if pipeline_file:
+        from avpdn_stream.pipeline_file import read_pipeline_file
+
+        listed, settings = read_pipeline_file(pipeline_file)
+        named = named or ([] if synthetic else [*listed])
+    settings = replace(settings, **{name: v for name, v in flags.items() if v is not None})
+    outputs = (settings.out, settings.events, settings.view, settings.metrics_port)
+    if (named or synthetic) and not (any(outputs) or settings.annotate):
+        raise UsageError("say where the results go, such as --out boxes.jsonl or --out -")
+    signals = _Signals()
+    if synthetic:
+        from avpdn_stream.video.synthetic import synthetic_clip
+
+        log.info(
+            "this clip is synthetic: it shows that the tool runs, not how well it finds polyps"
+        )
+        named.append(synthetic_clip())
+
+    from avpdn_stream.pipeline import Pipeline
+
+    pipeline = Pipeline(*named, settings=settings)
+    signals.on_first = pipeline.stop
+    _run_with_progress(pipeline)
+    sys.exit({"interrupted": 128 + signals.received, "damaged": 3}.get(pipeline.status, 0))
+
+
+class _Signals:
+    """The first asks for a clean stop; a second one is fatal."""
+
+    def __init__(self) -> None:
+        self.received = 0
+        self.on_first: Callable[[], None] = lambda: sys.exit(128 + self.received)
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            number = getattr(signal, name, None)
+            # nohup ignores SIGHUP on purpose.
+            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
+                signal.signal(number, self._handle)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        # timeout(1) and process groups deliver one signal twice, which is no second request.
+        if not self.received:
+            self.received, self.when = number, time.monotonic()
+            self.on_first()
+        elif time.monotonic() - self.when > 0.5:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+
+def _run_with_progress(pipeline: "Pipeline") -> None:
+    from tqdm import tqdm
+
+    expected = [feed.source.expected_frames for feed in pipeline.feeds]
+    total = None if None in expected else sum(filter(None, expected))
+    began = time.monotonic()
+    with tqdm(total=total, unit=" frames", disable=None, leave=False, dynamic_ncols=True) as bar:
+        for _ in pipeline:
+            bar.update()
+    seconds = time.monotonic() - began
+    for feed in pipeline.feeds:
+        parts = [
+            f"{feed.processed} frames in {seconds:.1f} s ({feed.processed / seconds:.0f} frames/s)",
+            f"{feed.frames_with_boxes} with a box",
+        ]
+        if not feed.source.stills:
+            parts.append(f"{feed.tracker.alerts} sighting" + "s" * (feed.tracker.alerts != 1))
+        if feed.source.live:
+            parts += [f"{feed.dropped} dropped", f"{feed.source.reconnects} reconnects"]
+        name = f"feed {feed.name}: " if len(pipeline.feeds) > 1 else ""
+        log.info("%s%s: %s", name, feed.status, ", ".join(parts))

@@ -1,0 +1,1 @@
+"""From weights to a fast callable: CUDA graph, OpenVINO or eager PyTorch."""

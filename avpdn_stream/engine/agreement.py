@@ -1,0 +1,40 @@
+"""Whether an engine gives what the eager reference gives."""
+
+import numpy as np
+
+from avpdn_stream.engine.base import Engine, Output
+from avpdn_stream.video.geometry import Pixels
+from avpdn_stream.video.stills import Still
+from avpdn_stream.video.synthetic import picture_area, synthetic_frames
+
+# Half precision moves a score by about 0.01; a wrong kernel or a stale graph moves it by tenths.
+TOLERANCE = 0.05
+COMPARED = 3  # of each picture's best queries: the choice of weaker ones hangs on near ties
+
+
+def sample_pictures(side: int) -> list[Pixels]:
+    """Five different ones, which is not a size that a graph is captured for."""
+    frames = list(synthetic_frames(480, 270, 50))[::10]
+    return [Still.of(frame).stretch(picture_area(480, 270), side, side) for frame in frames]
+
+
+def run_in_batches(engine: Engine, pictures: list[Pixels]) -> Output:
+    starts = range(0, len(pictures), engine.batch_size)
+    return np.concatenate([engine(pictures[start : start + engine.batch_size]) for start in starts])
+
+
+def distance(output: Output, reference: Output) -> float:
+    """How far the best queries of either are from their nearest in the other."""
+    if not np.isfinite(output).all():
+        return float("inf")
+    gaps, weights = [], []
+    for first, second in (
+        *zip(output, reference, strict=True),
+        *zip(reference, output, strict=True),
+    ):
+        scores = first[:, 4:].max(1)
+        best = np.argsort(-scores)[:COMPARED]
+        gaps.append(np.abs(first[best, None] - second).max(2).min(1))
+        weights.append(scores[best])
+    # A weak query that only one side selected changes no result, unless most of them differ.
+    return float(max(np.max(np.multiply(gaps, weights)), np.median(gaps)))

@@ -1,0 +1,39 @@
+"""Converts weights to OpenVINO's format: `python -m avpdn_stream.engine.conversion WEIGHTS OUT`.
+
+It runs as a process of its own, so that a run on the CPU never holds torch in memory.
+"""
+
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+import torch
+
+from avpdn_stream.engine.quiet_openvino import openvino
+from avpdn_stream.errors import AvpdnError
+from avpdn_stream.model.fusing import fuse
+from avpdn_stream.model.step import Step
+from avpdn_stream.model.storage import load_network
+from avpdn_stream.model.weights import Weights
+
+
+def convert(weights: Weights, out: Path) -> None:
+    """Writes a zip of the graph and its tensors: one file, and one with checksums."""
+    step = Step(fuse(load_network(weights)), weights.info).eval()
+    side = weights.info.architecture.input_size
+    example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
+    with torch.no_grad():
+        traced = torch.jit.trace(step, example, check_trace=False)
+    model = openvino.convert_model(traced, example_input=example, input=list(example.shape))
+    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out, "w") as archive:
+        openvino.save_model(model, Path(folder, "model.xml"), compress_to_fp16=False)
+        for name in ("model.xml", "model.bin"):
+            archive.write(Path(folder, name), name)
+
+
+if __name__ == "__main__":
+    try:
+        convert(Weights.open(Path(sys.argv[1])), Path(sys.argv[2]))
+    except AvpdnError as error:
+        sys.exit(str(error))

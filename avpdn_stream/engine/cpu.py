@@ -1,0 +1,79 @@
+"""The CPU engine: OpenVINO, with one single-picture request per lane. Imports no torch."""
+
+import logging
+import subprocess
+import sys
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+import numpy as np
+
+from avpdn_stream.cache import cached, versions
+from avpdn_stream.engine.base import Output
+from avpdn_stream.engine.devices import usable_cores
+from avpdn_stream.engine.quiet_openvino import openvino
+from avpdn_stream.errors import AvpdnError
+from avpdn_stream.model.weights import Weights
+from avpdn_stream.video.picture import AnyPixels, on_host
+
+MAX_LANES = 8  # more cores than this share the lanes
+_CONVERTER = "avpdn_stream.engine.conversion"
+
+log = logging.getLogger(__name__)
+
+
+class OpenVinoEngine:
+    name, device, batch_size = "openvino", "cpu", 1
+
+    def __init__(self, weights: Weights, precision: str) -> None:
+        core, cores = openvino.Core(), usable_cores()
+        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+        if precision == "bf16" and not has_bf16:
+            raise AvpdnError("this processor has no bf16; use --precision auto")
+        self.precision = "bf16" if has_bf16 and precision != "fp32" else "fp32"
+        self.lanes = min(cores, MAX_LANES)
+        settings = {
+            "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp32": "f32"}[self.precision],
+            "NUM_STREAMS": self.lanes,
+            "INFERENCE_NUM_THREADS": cores,
+            "ENABLE_CPU_PINNING": False,  # the decoder needs these cores too
+        }
+        compiled = core.compile_model(_read_converted(core, weights), "CPU", settings)
+        self.idle: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(self.lanes):
+            self.idle.put(compiled.create_infer_request())
+
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
+        request = self.idle.get()
+        try:
+            return np.concatenate([request.infer(on_host(p)[None])[0] for p in pictures])
+        finally:
+            self.idle.put(request)
+
+
+def _read_converted(core: Any, weights: Weights) -> Any:
+    key = (weights.sha256, versions("openvino", "timm"))
+    converted = partial(cached, "openvino.zip", key, partial(_convert, weights))
+    try:
+        return _read(core, converted())
+    except zipfile.BadZipFile:  # such as after a power cut
+        converted().unlink()
+        return _read(core, converted())
+
+
+def _read(core: Any, path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        return core.read_model(archive.read("model.xml"), archive.read("model.bin"))
+
+
+def _convert(weights: Weights, out: Path) -> None:
+    log.info("converting the weights for this processor, once")
+    command = [sys.executable, "-P", "-m", _CONVERTER, str(weights.path.absolute()), str(out)]
+    done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if done.returncode:
+        lines = done.stderr.strip().splitlines()
+        raise AvpdnError(lines[-1] if lines else f"conversion ended with status {done.returncode}")

@@ -1,0 +1,41 @@
+"""Finds out whether there is a usable GPU."""
+
+import ctypes
+import os
+from typing import NamedTuple
+
+from avpdn_stream.errors import AvpdnError
+
+
+class Device(NamedTuple):
+    name: str  # "cpu" or "cuda:N"
+    why_not_gpu: str | None = None
+
+
+def choose_device(request: str) -> Device:
+    if request == "cpu":
+        return Device("cpu")
+    index = int(request.partition(":")[2] or 0)
+    obstacle = _gpu_obstacle(index)
+    if obstacle and request != "auto":
+        raise AvpdnError(f"--device {request} needs a GPU, but {obstacle}")
+    return Device("cpu", obstacle) if obstacle else Device(f"cuda:{index}")
+
+
+def _gpu_obstacle(index: int) -> str | None:
+    # Ask for the driver first: importing torch only to hear "no" would cost seconds.
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return "no NVIDIA driver is installed"
+    import torch
+
+    if not torch.cuda.is_available():
+        return f"torch {torch.__version__} finds no CUDA device that it can use"
+    if index >= torch.cuda.device_count():
+        return f"the last one here is cuda:{torch.cuda.device_count() - 1}"
+    return None
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

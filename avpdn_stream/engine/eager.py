@@ -1,0 +1,28 @@
+"""The reference: the unfused network in plain fp32 PyTorch. Other engines must agree with it."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from avpdn_stream.engine.base import Output
+from avpdn_stream.model.step import Step
+from avpdn_stream.model.storage import load_network
+from avpdn_stream.model.weights import Weights
+from avpdn_stream.video.picture import AnyPixels
+
+
+def stack_on(device: str, pictures: Sequence[AnyPixels]) -> Tensor:
+    return torch.stack([torch.as_tensor(picture, device=device) for picture in pictures])
+
+
+class EagerEngine:
+    name, precision, lanes = "eager", "fp32", 1
+
+    def __init__(self, weights: Weights, device: str) -> None:
+        self.device, self.batch_size = device, 1 if device == "cpu" else 8
+        self.step = Step(load_network(weights), weights.info).to(device)
+
+    @torch.inference_mode()
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
+        return self.step(stack_on(self.device, pictures)).cpu().numpy()

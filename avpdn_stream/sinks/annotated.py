@@ -1,0 +1,141 @@
+"""Annotated video, drawn and encoded in a thread of its own."""
+
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from queue import Empty, Full, Queue
+
+import av
+from PIL import Image
+
+from avpdn_stream.errors import AvpdnError
+from avpdn_stream.results import Result
+from avpdn_stream.sinks.paths import Writers
+from avpdn_stream.stream.feed import FROZEN, NO_SIGNAL, Feed
+from avpdn_stream.stream.observer import Observer
+from avpdn_stream.video.encoder import Encoder
+from avpdn_stream.video.overlay import draw_boxes, draw_notice
+from avpdn_stream.video.rtsp import RETRY_S, describe_error
+from avpdn_stream.video.urls import RtspUrl, is_url
+
+NOTICE_INTERVAL_S = 0.2
+
+log = logging.getLogger(__name__)
+
+
+def yield_to_detection() -> None:
+    """Lowers the calling thread's priority. Only on Linux is priority a thread's own."""
+    if sys.platform == "linux":
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+
+
+class AnnotatedVideo:
+    """One feed to one target. A recording waits for its file; anything live skips frames."""
+
+    def __init__(self, target: str, feed: Feed, observer: Observer) -> None:
+        self.target, self.feed, self.observer = target.replace("{feed}", feed.name), feed, observer
+        self.url = RtspUrl.parse(self.target) if is_url(target) else None
+        self.may_skip = feed.source.live or self.url is not None
+        self._waiting: Queue[Result] = Queue(2 if self.url else 8)
+        self._closing = False
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._work, name="avpdn-annotate", daemon=True)
+
+    def __enter__(self) -> "AnnotatedVideo":
+        self._thread.start()
+        return self
+
+    def __call__(self, result: Result) -> None:
+        while result.feed == self.feed.name:
+            self._raise_if_failed()
+            try:
+                return self._waiting.put(result, block=not self.may_skip, timeout=0.1)
+            except Full:
+                if self.may_skip:
+                    with suppress(Empty):
+                        self._waiting.get_nowait()
+
+    def __exit__(self, *error: object) -> None:
+        self._closing = True
+        self._thread.join()
+        self._raise_if_failed()
+
+    def _raise_if_failed(self) -> None:
+        error, self._error = self._error, None
+        if isinstance(error, av.FFmpegError | OSError):
+            raise AvpdnError(f"{self.target}: {error.strerror}") from error
+        if error:
+            raise error
+
+    def _work(self) -> None:
+        if self.may_skip:
+            yield_to_detection()
+        try:
+            if self.url:
+                self._publish(self.url)
+            else:
+                self._record()
+        except Exception as error:
+            self._error = error
+
+    def _encoder(self, target: Path | RtspUrl) -> Encoder:
+        source = self.feed.source
+        return Encoder(
+            target,
+            interval_s=source.interval_s,
+            pixel_aspect=source.pixel_aspect,
+            live=self.may_skip,
+        )
+
+    def _record(self) -> None:
+        def open_file(path: Path, owner: str | None) -> AbstractContextManager[Encoder]:
+            return self._encoder(path)
+
+        encoder = None
+        with Writers(self.target, open_file) as files:
+            for image, time_s in self._images():
+                encoder = files[self.feed.name]
+                encoder.write(image, time_s)
+            if encoder and self.feed.source.live:  # its last frames may have been dropped
+                encoder.end_s = max(encoder.end_s, self.feed.newest_time_s)
+
+    def _publish(self, url: RtspUrl) -> None:
+        images, reported = self._images(), None
+        while not self._closing:
+            try:
+                with self._encoder(url) as encoder:
+                    for image, time_s in images:
+                        encoder.write(image, time_s)
+                        reported = None
+            except (av.FFmpegError, OSError) as error:  # it holds the password, so it ends here
+                if (trouble := describe_error(error)) != reported:
+                    log.warning("cannot publish to %s: %s; retrying", url.shown, trouble)
+                reported = trouble
+                time.sleep(RETRY_S)
+
+    def _images(self) -> Iterator[tuple[Image.Image, float]]:
+        """Until closed. Players hold the last picture, so an outage is spelt out in the video."""
+        last: tuple[tuple[int, int], float] | None = None  # size, and time_s less the clock
+        while not (self._closing and self._waiting.empty()):
+            try:
+                result = self._waiting.get(timeout=NOTICE_INTERVAL_S)
+            except Empty:
+                if last and self.feed.source.live and self.feed.state == NO_SIGNAL:
+                    card = Image.new("RGB", last[0])
+                    draw_notice(card, "NO SIGNAL")
+                    yield card, last[1] + time.monotonic()
+                continue
+            began, time_s = time.monotonic(), result.time_s or 0.0
+            image = Image.fromarray(result.pixels())
+            draw_boxes(image, result.boxes)
+            if self.feed.state == FROZEN:
+                draw_notice(image, "FROZEN")
+            last = image.size, time_s - began
+            yield image, time_s
+            self.observer.stage("annotate", time.monotonic() - began)

@@ -1,0 +1,103 @@
+"""The live page.
+
+The page asks for whatever is newer than it has, and asks again once it has drawn that. A slow
+viewer thus sees fewer frames, never older ones, and nothing is drawn while nobody watches.
+"""
+
+import base64
+import io
+import json
+import time
+from collections.abc import Sequence
+from importlib.resources import files
+from threading import Condition, Lock
+from typing import Any, NamedTuple
+
+from PIL import Image
+
+from avpdn_stream.results import Result
+from avpdn_stream.sinks.annotated import yield_to_detection
+from avpdn_stream.stream.feed import NO_SIGNAL, Feed
+from avpdn_stream.stream.web import Reply, Routes
+from avpdn_stream.video.overlay import draw_boxes
+from avpdn_stream.video.picture import on_host, whole
+
+MAX_WIDTH = 1280
+HEARTBEAT_S = 0.25
+_PAGE = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/view.js": ("view.js", "text/javascript"),
+    "/view.css": ("view.css", "text/css"),
+}
+
+
+class Shown(NamedTuple):
+    serial: int
+    result: Result
+
+
+class View:
+    def __init__(self, feeds: Sequence[Feed]) -> None:
+        self.feeds = feeds
+        self._latest: dict[str, Shown] = {}
+        self._serial = 0
+        self._changed = Condition()
+        self._jpegs: dict[str, tuple[int, str]] = {}
+        self._drawing = Lock()  # however many watch, each frame is drawn once, on one core
+
+    def __call__(self, result: Result) -> None:
+        with self._changed:
+            self._serial += 1
+            self._latest[result.feed] = Shown(self._serial, result)
+            self._changed.notify_all()
+
+    @property
+    def routes(self) -> Routes:
+        routes: Routes = {"/feeds": self._news}
+        for path, (name, kind) in _PAGE.items():
+            reply = Reply(files(__package__).joinpath("view_page", name).read_bytes(), kind)
+            routes[path] = lambda query, reply=reply: reply  # type: ignore[misc]
+        return routes
+
+    def _news(self, query: dict[str, str]) -> Reply:
+        yield_to_detection()
+        seen = int(query["after"]) if query.get("after", "").isdecimal() else 0
+        with self._changed:
+            seen = seen if seen <= self._serial else 0  # a page from before a restart
+            self._changed.wait_for(lambda: self._serial > seen, HEARTBEAT_S)
+            serial, latest = self._serial, dict(self._latest)
+        feeds = [self._describe(feed, latest.get(feed.name), seen) for feed in self.feeds]
+        return Reply(json.dumps({"serial": serial, "feeds": feeds}).encode(), "application/json")
+
+    def _describe(self, feed: Feed, shown: Shown | None, seen: int) -> dict[str, Any]:
+        about: dict[str, Any] = {
+            "name": feed.name,
+            "state": feed.state,
+            "alerts": feed.tracker.alerts,
+        }
+        if shown is None or about["state"] == NO_SIGNAL:
+            return about
+        result = shown.result
+        about["frames_per_s"] = round(feed.frames_per_s, 1)
+        about["polyp"] = any(box.confirmed for box in result.boxes)
+        about["aspect"] = feed.source.pixel_aspect * result.width / result.height
+        if shown.serial > seen:
+            about["jpeg"] = self._jpeg(shown)
+            if result.wall_time:
+                about["delay_ms"] = round(1000 * (time.time() - result.wall_time.timestamp()))
+        return about
+
+    def _jpeg(self, shown: Shown) -> str:
+        serial, result = shown
+        with self._drawing:
+            if self._jpegs.get(result.feed, (0,))[0] < serial:
+                assert result.picture is not None
+                scale = min(1.0, MAX_WIDTH / result.width)
+                size = round(result.width * scale), max(2, round(result.height * scale))
+                image = Image.fromarray(
+                    on_host(result.picture.stretch(whole(result.picture), *size))
+                )
+                draw_boxes(image, result.boxes, scale)
+                image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
+                self._jpegs[result.feed] = serial, base64.b64encode(jpeg.getvalue()).decode()
+            return self._jpegs[result.feed][1]

@@ -1,0 +1,1 @@
+"""The moving parts of a run: feeds, threads, tracking and metrics."""

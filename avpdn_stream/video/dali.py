@@ -1,0 +1,126 @@
+"""A video file decoded by DALI, in blocks of frames that never leave the GPU.
+
+DALI ends a damaged file in silence and knows nothing of trims, rotation or colour tags. So PyAV
+reads the packets first, without decoding them: that vouches for the file and gives the true times.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import torch
+
+from avpdn_stream.errors import one_line
+from avpdn_stream.video.clock import Clock
+from avpdn_stream.video.container import open_video, read_packets
+from avpdn_stream.video.file import VideoFile
+from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.tensor_picture import Block, TensorPicture
+
+_CPU_CODECS = {"vp8", "vp9"}
+_GPU_CODECS = _CPU_CODECS | {"h264", "hevc", "mpeg4", "av1"}
+_CONTAINERS = ("mov", "matroska")  # those with a time for every frame
+_BLOCK_PIXELS = 16 * 1920 * 1080
+
+
+class UnsuitableError(Exception):
+    """DALI would get this file wrong."""
+
+
+class DaliFile(VideoFile):
+    """Hands over to PyAV, with no frame lost or repeated, wherever DALI cannot go on."""
+
+    def __init__(self, path: Path, device: str, *, then_nvdec: bool = False) -> None:
+        """On the CPU, DALI decodes only VP8 and VP9: enough to test this code without a GPU."""
+        super().__init__(path)
+        self.decoder, self.device, self.then_nvdec = "dali", device, then_nvdec
+
+    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+        done = 0
+        if self.decoder == "dali":
+            try:
+                times_s = self._vouch(stop)
+                for picture in self._pictures(len(times_s)):
+                    yield Frame(picture, done, times_s[done])
+                    done += 1
+                return
+            except (UnsuitableError, RuntimeError, ImportError) as error:
+                if stop.is_set():
+                    return
+                self.decoder = "pyav"
+                self.note_fallback("dali", one_line(error))
+                if self.then_nvdec:
+                    self.use_nvdec(self.device)
+        with closing(super().frames(stop)) as frames:
+            yield from islice(frames, done, None)
+
+    def _vouch(self, stop: Event) -> list[float]:
+        """The time of every frame, if the file is whole and of a kind that DALI reads right."""
+
+        def refuse(fault: str) -> None:
+            raise UnsuitableError(fault)
+
+        container, stream = open_video(self.path)
+        with container:
+            codec, pixels = stream.codec_context.codec.canonical_name, stream.codec_context.pix_fmt
+            if codec not in (_CPU_CODECS if self.device == "cpu" else _GPU_CODECS):
+                refuse(f"its codec is {codec}")
+            if not container.format.name.startswith(_CONTAINERS):
+                refuse(f"its container is {container.format.name}")
+            if pixels != "yuv420p" or self.layout.full_range or self.layout.interlaced:
+                refuse("it is not progressive, limited-range 8-bit 4:2:0")
+            if len(container.streams.video) > 1 or any(n % 2 for n in self.layout.upright_size):
+                refuse("it has an odd size or several video streams")
+            stamps: list[int] = []
+            for packet in read_packets(container, stream, refuse):
+                if packet.is_discard or not (stamps or packet.is_keyframe):
+                    refuse("it is trimmed between keyframes")
+                if packet.pts is None or (
+                    stamps and packet.is_keyframe and packet.pts <= stamps[-1]
+                ):
+                    raise UnsuitableError("its timestamps are missing or jump back")
+                if stop.is_set():
+                    refuse("stopped")
+                stamps.append(packet.pts)
+            clock, unit_s = Clock(self.interval_s), stream.time_base or 0
+            return [clock.tick(float(stamp * unit_s)) for stamp in sorted(stamps)]
+
+    def _pictures(self, count: int) -> Iterator[TensorPicture]:
+        layout, device = self.layout, torch.device(self.device)
+        size = (layout.stored_height, layout.stored_width)
+        length = max(1, min(16, _BLOCK_PIXELS // (size[0] * size[1])))
+        pipeline = _build_pipeline(str(self.path.absolute()), length, device)
+        stream = torch.cuda.default_stream(device) if device.type == "cuda" else None
+        # The reader wraps round for ever, and marks the padding of the last block with -1.
+        for start in range(0, count, length):
+            video, numbers = pipeline.run(stream)
+            wanted = [index if index < count else -1 for index in range(start, start + length)]
+            if numbers.as_cpu().at(0).tolist() != wanted:
+                raise UnsuitableError(f"it numbers the frames from {start} differently")
+            rgb = torch.from_dlpack(video[0])[: count - start]
+            if rgb.shape[1:3] != size:
+                raise UnsuitableError("it gives frames of another size")
+            block = Block([rgb], layout, "bt601_rgb")
+            for position in range(len(rgb)):
+                yield TensorPicture(block, position)
+
+
+def _build_pipeline(path: str, length: int, device: torch.device) -> Any:
+    from nvidia.dali import Pipeline, fn
+
+    on_gpu = device.type == "cuda"
+    pipeline = Pipeline(batch_size=1, num_threads=2, device_id=device.index if on_gpu else None)
+    with pipeline:
+        video, numbers = fn.experimental.readers.video(
+            device="gpu" if on_gpu else "cpu",
+            filenames=[path],
+            sequence_length=length,
+            pad_mode="constant",
+            enable_frame_num="sequence",
+        )
+        pipeline.set_outputs(video, numbers)
+    pipeline.build()
+    return pipeline

@@ -1,0 +1,43 @@
+"""A folder of images, or one image, as a source."""
+
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Event
+
+from avpdn_stream.errors import SourceError
+from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.source import Source
+from avpdn_stream.video.stills import SUFFIXES, Still, list_images
+
+
+class ImageFolder(Source):
+    def __init__(self, path: Path, fps: float | None) -> None:
+        super().__init__(str(path), "pillow")
+        self.files = list_images(path) if path.is_dir() else [path]
+        if not self.files:
+            raise SourceError(f"{path}: holds no images ({', '.join(sorted(SUFFIXES))})")
+        if next(_readable(self.files), None) is None:
+            Still.open(self.files[0])  # raises, with the cause
+        self.expected_frames = len(self.files)
+        self.stills = fps is None
+        self.interval_s = 1 / fps if fps else self.interval_s
+
+    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+        for index, path in enumerate(self.files):
+            try:
+                still = Still.open(path)
+            except SourceError as error:
+                self.note_damage(str(error))
+                continue
+            time_s = None if self.stills else round(index * self.interval_s, 6)
+            yield Frame(still, index, time_s, path.name)
+
+    def preview(self) -> Iterator[Still]:
+        return _readable(self.files[:: max(1, len(self.files) // 12)])
+
+
+def _readable(paths: Sequence[Path]) -> Iterator[Still]:
+    for path in paths:
+        with suppress(SourceError):
+            yield Still.open(path)

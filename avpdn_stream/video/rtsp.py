@@ -1,0 +1,189 @@
+"""A live RTSP feed.
+
+One thread only receives, so that every packet's age is known and none waits unseen in a socket. The
+other decodes, and skips to the next keyframe if it falls behind.
+"""
+
+import logging
+import time
+from collections.abc import Generator
+from fractions import Fraction
+from queue import Empty, SimpleQueue
+from threading import Event, Thread
+from typing import NamedTuple
+
+import av
+
+from avpdn_stream.errors import SourceError
+from avpdn_stream.video import ffmpeg
+from avpdn_stream.video.av_picture import picture_of
+from avpdn_stream.video.clock import Clock
+from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.source import Source
+from avpdn_stream.video.urls import RtspUrl
+
+RETRY_S = 0.5
+TIMEOUTS_S = (3.0, 1.5)  # to connect, and to read: FFmpeg gives up after twice the second
+MAX_PACKET_AGE_S = 0.5
+_REFUSED = (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError)
+
+log = logging.getLogger(__name__)
+
+
+class Connected(NamedTuple):
+    codec: str
+    extradata: bytes | None
+    time_base: Fraction
+    nvdec_obstacle: str | None
+
+
+class Received(NamedTuple):
+    packet: ffmpeg.Packet
+    arrived: float
+
+
+class RtspFeed(Source):
+    live = True
+
+    def __init__(self, url: RtspUrl, name: str, transport: str) -> None:
+        super().__init__(url.shown, "pyav")
+        self.url, self.name, self.transport = url, name, transport
+        self._ever_connected = False
+        self._trouble: str | None = None
+
+    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+        ffmpeg.listen_to_errors()
+        mail: SimpleQueue[Connected | Received | Exception] = SimpleQueue()
+        done = Event()
+        receiver = Thread(
+            target=self._keep_receiving, args=(mail, done), name="avpdn-receive", daemon=True
+        )
+        receiver.start()
+        try:
+            yield from self._decode(mail, stop)
+        finally:
+            done.set()
+            receiver.join()
+
+    def _decode(
+        self, mail: SimpleQueue[Connected | Received | Exception], stop: Event
+    ) -> Generator[Frame, None, None]:
+        clock, index, last_arrived = Clock(self.interval_s), 0, 0.0
+        started = behind = False
+        while not stop.is_set():
+            try:
+                item = mail.get(timeout=0.1)
+            except Empty:
+                continue
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, Connected):
+                decoder, time_base = self._make_decoder(item), item.time_base
+                started = behind = False
+                continue
+            packet, arrived = item
+            late = time.monotonic() - arrived > MAX_PACKET_AGE_S
+            if late and not behind:
+                decoder.flush_buffers()
+            behind = late or (behind and not packet.is_keyframe)
+            if behind:
+                self.skipped, index = self.skipped + 1, index + 1
+                continue
+            try:
+                frames = decoder.decode(packet)
+            except av.FFmpegError:
+                self.errors += started  # joining between keyframes is no error
+                index += started
+                continue
+            for frame in frames:
+                if not started:
+                    clock.restart(arrived - last_arrived)
+                    self._announce(frame, decoder)
+                started, last_arrived = True, arrived
+                self.errors += frame.is_corrupt
+                time_s = clock.tick(None if frame.pts is None else float(frame.pts * time_base))
+                yield Frame(picture_of(frame), index, time_s, arrived=arrived)
+                index += 1
+
+    def _make_decoder(self, stream: Connected) -> av.VideoCodecContext:
+        decoder = None
+        if self.gpu and stream.nvdec_obstacle:
+            self.leave_nvdec(stream.nvdec_obstacle)
+        if self.gpu:
+            try:
+                decoder = av.CodecContext.create(stream.codec, "r", ffmpeg.nvdec(self.gpu))
+            except (av.FFmpegError, RuntimeError) as error:
+                self.leave_nvdec(str(error))
+        decoder = decoder or av.CodecContext.create(stream.codec, "r")
+        assert isinstance(decoder, av.VideoCodecContext)
+        decoder.extradata, decoder.options = stream.extradata, dict(ffmpeg.DECODER_OPTIONS)
+        decoder.thread_type = "SLICE"  # each frame thread would add a frame of delay
+        return decoder
+
+    def _announce(self, frame: av.VideoFrame, decoder: av.VideoCodecContext) -> None:
+        if self.gpu and frame.format.name != "cuda":
+            self.leave_nvdec("the card does not decode this video")
+        self.pixel_aspect = float(decoder.sample_aspect_ratio or 1)
+        log.info("feed %s: receiving %dx%d %s", self.name, frame.width, frame.height, decoder.name)
+
+    def _keep_receiving(
+        self, mail: SimpleQueue[Connected | Received | Exception], done: Event
+    ) -> None:
+        # FFmpeg's errors hold the password, so none is passed on, logged or chained.
+        while not done.is_set():
+            try:
+                trouble = self._receive(mail, done)
+            except (av.FFmpegError, OSError) as error:
+                trouble = describe_error(error)
+                if isinstance(error, _REFUSED) and not self._ever_connected:
+                    mail.put(SourceError(f"feed {self.name}: {self.label}: {trouble}"))
+                    return
+            except Exception as error:
+                mail.put(RuntimeError(f"receiving {self.label} raised {type(error).__name__}"))
+                return
+            if trouble != self._trouble and not done.is_set():
+                log.warning(
+                    "feed %s: no signal from %s: %s; retrying", self.name, self.label, trouble
+                )
+            self._trouble = trouble
+            done.wait(RETRY_S)
+
+    def _receive(self, mail: SimpleQueue[Connected | Received | Exception], done: Event) -> str:
+        """Passes on one connection's packets, and says why it ended."""
+        options = {
+            "rtsp_transport": self.transport,
+            "allowed_media_types": "video",
+            "probesize": "32",
+            "analyzeduration": "0",
+            **ffmpeg.DECODER_OPTIONS,
+        }
+        with av.open(
+            self.url.secret, options=options, timeout=TIMEOUTS_S, **ffmpeg.ANY_TAGS
+        ) as container:
+            stream = next(iter(container.streams.video), None)
+            if stream is None or stream.codec_context is None or stream.time_base is None:
+                return "it offers no video that FFmpeg can decode"
+            self.reconnects += self._ever_connected
+            self._ever_connected, codec = True, stream.codec_context
+            obstacle = ffmpeg.nvdec_obstacle(codec)
+            mail.put(Connected(codec.name, codec.extradata, stream.time_base, obstacle))
+            for packet in container.demux(stream):
+                if done.is_set():
+                    break
+                if packet.size:
+                    self._trouble = None
+                    mail.put(Received(packet, time.monotonic()))
+        return "the stream ended"
+
+
+def describe_error(error: av.FFmpegError | OSError) -> str:
+    """Why a connection failed, in words that hold nothing of the URL."""
+    if isinstance(error, _REFUSED):
+        return "the server refused the user name or password"
+    if isinstance(error, av.error.HTTPNotFoundError):
+        return "not found (404)"
+    if isinstance(error, av.error.ExitError | TimeoutError):
+        return "no answer"
+    if isinstance(error, av.error.ProtocolNotFoundError) or "not supported" in str(error.strerror):
+        return "the server refused this transport; try the other --rtsp-transport (tcp or udp)"
+    return str(error.strerror)

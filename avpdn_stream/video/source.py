@@ -1,0 +1,59 @@
+"""What all sources have in common."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable, Sequence
+from pathlib import Path
+from threading import Event
+
+from avpdn_stream.video.geometry import Rect
+from avpdn_stream.video.picture import Frame, Picture
+
+MAX_PLACES = 20  # of damage, named for one source
+
+log = logging.getLogger(__name__)
+
+
+class Source(ABC):
+    live = False
+    stills = False  # its pictures have nothing to do with each other
+    expected_frames: int | None = None
+    first_frame: Rect | None = None  # where all frames are likely to be of this size
+    files: Sequence[Path] = ()
+    interval_s = 1 / 25
+    pixel_aspect = 1.0  # of the upright frame
+    reconnects = 0
+    gpu: str | None = None  # the device that NVDEC decodes on
+
+    def __init__(self, label: str, decoder: str) -> None:
+        self.label = label  # safe to show and store
+        self.decoder = decoder
+        self.fallbacks: list[str] = []
+        self.damage: list[str] = []
+        self.errors = 0
+        self.skipped = 0  # frames received but not decoded, to catch up
+
+    @abstractmethod
+    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+        """In display order. A source that waits for anything gives up once `stop` is set."""
+
+    def preview(self) -> Iterable[Picture]:
+        """A few pictures from all over the source, where they are cheap to get."""
+        return ()
+
+    def note_damage(self, what: str) -> None:
+        self.errors += 1
+        if len(self.damage) < MAX_PLACES:
+            self.damage.append(what)
+            log.warning("%s: damaged: %s", self.label, what)
+
+    def use_nvdec(self, device: str) -> None:
+        self.decoder, self.gpu = "nvdec", device
+
+    def leave_nvdec(self, reason: str) -> None:
+        self.decoder, self.gpu = "pyav", None
+        self.note_fallback("nvdec", reason)
+
+    def note_fallback(self, decoder: str, reason: str) -> None:
+        self.fallbacks.append(f"{decoder}: {reason}")
+        log.info("%s: not using %s: %s", self.label, decoder, reason)

@@ -1,0 +1,57 @@
+"""RTSP URLs, whose secrets must reach the server and nothing else."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlsplit
+
+from avpdn_stream.errors import UsageError
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Some cameras take the password in the path: /user=admin&password=secret&channel=1
+_SECRET_IN_PATH = re.compile(r"(pass|pw|token|key|secret|auth)\w*=.*", re.IGNORECASE | re.DOTALL)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text
+
+
+@dataclass(frozen=True)
+class RtspUrl:
+    shown: str  # without user, password or query
+    secret: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "RtspUrl":
+        """`${NAME}` stands for that environment variable. No error repeats any of the URL."""
+        if not text.lower().startswith(("rtsp://", "rtsps://")):
+            raise UsageError("a URL must start with rtsp:// or rtsps://, after any NAME=")
+        shown = _without_secrets(text)
+        if shown is None:
+            raise UsageError(
+                "a URL is not of the form rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH; "
+                "percent-encode a password (%40 for @, %23 for #, %2F for /, %3F for ?), "
+                "or put it in the environment and write ${NAME}"
+            )
+        scheme, _, rest = text.partition("://")
+        return cls(shown, f"{scheme.lower()}://{_VARIABLE.sub(_from_environment, rest)}")
+
+
+def _without_secrets(text: str) -> str | None:
+    try:
+        parts = urlsplit(text)
+        if "${" not in parts.netloc.rpartition("@")[2]:
+            _ = parts.port
+    except ValueError:
+        return None
+    # A later @ means that a bare / ? or # has cut the password short, and part of it would show.
+    if not parts.hostname or "@" in parts.path + parts.fragment + parts.query * (not parts.path):
+        return None
+    path = _SECRET_IN_PATH.sub(r"\1=...", parts.path)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+
+
+def _from_environment(match: re.Match[str]) -> str:
+    if match[1] not in os.environ:
+        raise UsageError(f"a URL needs the environment variable {match[1]}, which is not set")
+    return quote(os.environ[match[1]], safe="")

@@ -1,0 +1,44 @@
+import os
+
+import pytest
+
+from avpdn_stream.resources import DEFAULT_WEIGHTS
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["AVPDN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _needs_gpu(request):
+    """Asking for the GPU tests and getting none must not look like success."""
+    if request.node.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            asked = request.config.getoption("markexpr") == "gpu"
+            (pytest.fail if asked else pytest.skip)("no CUDA device")
+
+
+@pytest.fixture(scope="session")
+def shipped():
+    from avpdn_stream.model.weights import Weights
+
+    return Weights.open(DEFAULT_WEIGHTS)
+
+
+@pytest.fixture(scope="session")
+def clip(tmp_path_factory):
+    """37 frames of H.264 with B-frames."""
+    from tests.clips import write_clip
+
+    return write_clip(tmp_path_factory.mktemp("clips") / "clean.mp4", count=37)
+
+
+@pytest.fixture
+def server(tmp_path):
+    from tests.rtsp_server import RtspServer
+
+    with RtspServer(tmp_path) as running:
+        yield running

@@ -1,0 +1,130 @@
+"""Training on a few drawn pictures. This proves the loop, not accuracy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from avpdn_stream import Pipeline, Settings
+from avpdn_stream.engine import agreement
+from avpdn_stream.engine.cpu import OpenVinoEngine
+from avpdn_stream.engine.cuda_graph import build_step
+from avpdn_stream.engine.eager import EagerEngine
+from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.model.decoder import Decoder
+from avpdn_stream.model.weights import Weights
+from avpdn_stream.training.batches import TrainingBatches
+from avpdn_stream.training.datasets import hold_back, read_train_split
+from avpdn_stream.training.denoising import make_noised_queries
+from avpdn_stream.training.loss import Loss
+from avpdn_stream.training.recipe import load_recipe
+from tests.clips import write_clip
+from tests.command import avpdn, records
+from tests.marker import BLUE, screen
+
+RECIPE = """
+preset = "avpdn-r50"
+steps = 3
+batch_size = 2
+warmup_steps = 0
+imagenet_backbone = false
+data = [{folder = "masked", share = 3}, {folder = "empty"}]
+architecture = {input_size = 160, window = 5}  # the paper's layers, on fewer pixels
+"""
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root = tmp_path_factory.mktemp("data")
+    for folder in ("masked/images", "masked/masks", "empty/train/a", "empty/train/b"):
+        (root / folder).mkdir(parents=True)
+    for index in range(8):
+        pixels = screen(5 * index)
+        Image.fromarray(pixels).save(root / f"masked/images/{index}.png")
+        Image.fromarray((pixels == BLUE).all(2)).save(root / f"masked/masks/{index}.png")
+        empty = root / f"empty/train/{'ab'[index % 2]}/{index}.jpg"
+        Image.fromarray(screen(index, marked=False)).save(empty)
+    (root / "masked/train.txt").write_text("".join(f"{index}\n" for index in range(6)))
+    rows = "".join(f"{index},{index // 2}\n" for index in range(8))
+    (root / "masked/sequences.csv").write_text("frame,sequence\n" + rows)
+    (root / "recipe.toml").write_text(RECIPE)
+    return root
+
+
+def test_only_the_train_split_is_read_and_whole_sequences_are_held_back(data):
+    kept, held = hold_back(read_train_split(data / "masked"), 0.1)
+    assert sorted(example.image.stem for example in kept + held) == list("012345")
+    assert len(held) == 2
+    assert not {example.sequence for example in kept} & {example.sequence for example in held}
+
+
+def test_a_missing_image_is_named_with_its_line(data, tmp_path):
+    for kind in ("images", "masks"):
+        (tmp_path / kind).symlink_to(data / "masked" / kind)
+    (tmp_path / "train.txt").write_bytes(b"\xef\xbb\xbf0\r\n\r\n99\r\n")
+    with pytest.raises(AvpdnError, match="line 3: no image '99'"):
+        read_train_split(tmp_path)
+
+
+def test_a_wrong_recipe_names_the_key(tmp_path):
+    (tmp_path / "recipe.toml").write_text("stepz = 1" + RECIPE)
+    with pytest.raises(UsageError, match="stepz"):
+        load_recipe(str(tmp_path / "recipe.toml"))
+
+
+@pytest.fixture(scope="module")
+def batches(data):
+    recipe = replace(load_recipe(str(data / "recipe.toml")), batch_size=16)
+    return TrainingBatches([read_train_split(data / name) for name in ("masked", "empty")], recipe)
+
+
+def test_batches_repeat_and_labels_follow_the_pixels(batches):
+    batch = batches[1]
+    assert torch.equal(batch.pixels, batches[1].pixels)
+    assert not torch.equal(batch.pixels, batches[2].pixels)
+    blue = (batch.pixels[..., 2].int() - batch.pixels[..., 0] > 40)[:, None]
+    assert (blue & batch.masks).sum() / (blue | batch.masks).sum() > 0.7
+    assert {len(target.labels) > 0 for target in batch.targets} == {False, True}
+
+
+def test_the_loss_teaches_the_decoder_where_the_boxes_are(batches):
+    torch.manual_seed(0)
+    recipe = load_recipe("avpdn-lite")
+    architecture = replace(recipe.architecture, input_size=64, width=32, afe_blocks=(0, 0, 0))
+    decoder, loss = Decoder(architecture, 1), Loss(replace(recipe, architecture=architecture), 1)
+    batch = batches[1]
+    batch = type(batch)(*(part[:4] for part in batch))
+    memory, optimiser = torch.randn(4, 84, 32), torch.optim.Adam(decoder.parameters(), 3e-3)
+    losses = []
+    for _ in range(60):
+        optimiser.zero_grad()
+        losses.append(loss(decoder, memory, batch))
+        losses[-1].backward()
+        optimiser.step()
+    assert losses[-1] < 0.6 * losses[0]
+
+
+def test_selected_queries_cannot_see_the_noised_truth(batches):
+    noised, _ = make_noised_queries(batches[1].targets, budget=20, classes=1, selected=30)
+    assert not noised.visible[-30:, :-30].any()
+    assert noised.visible[-30:, -30:].all()
+
+
+def test_r50_from_training_through_every_engine(data, tmp_path):
+    path, clip = tmp_path / "r50.safetensors", write_clip(tmp_path / "a.mp4", count=3)
+    done = avpdn("train", "--recipe", data / "recipe.toml", "--data", data, "--out", path)
+    assert done.returncode == 0, done.stderr
+    done = avpdn("run", clip, "--weights", path, "--threshold", 0, "--out", tmp_path / "a.jsonl")
+    assert done.returncode == 0, done.stderr
+    assert [bool(record["boxes"]) for record in records(tmp_path / "a.jsonl")] == [True] * 3
+    assert Pipeline(clip, settings=Settings(weights=path, engine="eager")).run() == "complete"
+
+    weights, pictures = Weights.open(path), agreement.sample_pictures(160)[:1]
+    wanted = EagerEngine(weights, "cpu")(pictures)
+    with torch.no_grad():
+        captured = build_step(weights, "cpu", half=False, kernel=False)
+        outputs = [captured(torch.from_numpy(np.stack(pictures))).numpy()]
+    for output in [*outputs, OpenVinoEngine(weights, "fp32")(pictures)]:
+        assert agreement.distance(output, wanted) < 1e-3
