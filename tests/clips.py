@@ -13,6 +13,7 @@ _QUALITY = {
     "libsvtav1": {"crf": "20", "preset": "12"},
     "libvpx-vp9": {"crf": "15", "deadline": "realtime", "cpu-used": "8", "g": "10"},
 }
+LOW_DELAY = {"tune": "zerolatency", "threads": "1"}
 MATRIX_TAGS = {"bt709": 1, "bt601": 6}
 
 

@@ -42,3 +42,20 @@ def server(tmp_path):
 
     with RtspServer(tmp_path) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def live_clip(tmp_path_factory):
+    """One round of the marker's path, encoded as a camera would."""
+    from tests.clips import LOW_DELAY, write_clip
+    from tests.marker import PERIOD
+
+    return write_clip(tmp_path_factory.mktemp("live") / "a.mp4", count=PERIOD, options=LOW_DELAY)
+
+
+@pytest.fixture
+def camera(server, live_clip):
+    from tests.rtsp_server import Camera
+
+    with Camera(server, "room", live_clip) as publishing:
+        yield publishing

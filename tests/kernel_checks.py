@@ -1,4 +1,4 @@
-"""Checks of the Triton kernel. Triton picks its interpreter at import, so each runs as a process."""
+"""Checks of the Triton kernel. Triton picks its interpreter at import, so each is a process."""
 
 import sys
 

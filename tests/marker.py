@@ -4,6 +4,8 @@ Everything else is the product's own: decoding, geometry, tracking and sinks.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import lru_cache
 from unittest import mock
 
@@ -12,6 +14,7 @@ import numpy as np
 from avpdn_stream import Detector, Pipeline, Settings
 from avpdn_stream.video.picture import on_host
 from avpdn_stream.video.synthetic import picture_area, synthetic_frames
+from tests.command import wait_for
 
 WIDTH, HEIGHT = 320, 180
 BLUE = (30, 60, 220)
@@ -80,3 +83,22 @@ def assert_on_marker(results, indices=None):
         assert len(result.boxes) == 1, result
         error = np.abs(np.subtract(result.boxes[0].xyxy, wanted)).max()
         assert error <= 2.5 * max(1, result.width / WIDTH), (result, wanted)
+
+
+@contextmanager
+def in_background(*sources, **options):
+    """Yields a running `marker_pipeline` and the growing list of its results."""
+    results = []
+    pipeline = marker_pipeline(*sources, sinks=[results.append], **options)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(pipeline.run)
+        try:
+            yield pipeline, results
+        finally:
+            pipeline.stop()
+            running.result()
+
+
+def wait_for_more(results, count):
+    wanted = len(results) + count
+    wait_for(lambda: len(results) >= wanted)

@@ -5,6 +5,7 @@ other decodes, and skips to the next keyframe if it falls behind.
 """
 
 import logging
+import math
 import time
 from collections.abc import Generator
 from fractions import Fraction
@@ -23,8 +24,9 @@ from avpdn_stream.video.source import Source
 from avpdn_stream.video.urls import RtspUrl
 
 RETRY_S = 0.5
-TIMEOUTS_S = (3.0, 1.5)  # to connect, and to read: FFmpeg gives up after twice the second
+CONNECT_TIMEOUT_S, READ_TIMEOUT_S = 3.0, 1.5
 MAX_PACKET_AGE_S = 0.5
+_SILENCE = "no answer"
 _REFUSED = (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError)
 
 log = logging.getLogger(__name__)
@@ -157,8 +159,9 @@ class RtspFeed(Source):
             "analyzeduration": "0",
             **ffmpeg.DECODER_OPTIONS,
         }
+        timeout = CONNECT_TIMEOUT_S, READ_TIMEOUT_S
         with av.open(
-            self.url.secret, options=options, timeout=TIMEOUTS_S, **ffmpeg.ANY_TAGS
+            self.url.secret, options=options, timeout=timeout, **ffmpeg.ANY_TAGS
         ) as container:
             stream = next(iter(container.streams.video), None)
             if stream is None or stream.codec_context is None or stream.time_base is None:
@@ -167,12 +170,15 @@ class RtspFeed(Source):
             self._ever_connected, codec = True, stream.codec_context
             obstacle = ffmpeg.nvdec_obstacle(codec)
             mail.put(Connected(codec.name, codec.extradata, stream.time_base, obstacle))
+            arrived = math.inf
             for packet in container.demux(stream):
-                if done.is_set():
-                    break
+                before, arrived = arrived, time.monotonic()
+                # On a timeout FFmpeg first hands over the frame that it held back, by now stale.
+                if done.is_set() or arrived - before >= READ_TIMEOUT_S:
+                    return _SILENCE
                 if packet.size:
                     self._trouble = None
-                    mail.put(Received(packet, time.monotonic()))
+                    mail.put(Received(packet, arrived))
         return "the stream ended"
 
 
@@ -183,7 +189,7 @@ def describe_error(error: av.FFmpegError | OSError) -> str:
     if isinstance(error, av.error.HTTPNotFoundError):
         return "not found (404)"
     if isinstance(error, av.error.ExitError | TimeoutError):
-        return "no answer"
+        return _SILENCE
     if isinstance(error, av.error.ProtocolNotFoundError) or "not supported" in str(error.strerror):
         return "the server refused this transport; try the other --rtsp-transport (tcp or udp)"
     return str(error.strerror)

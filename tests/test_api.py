@@ -1,0 +1,90 @@
+import re
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from avpdn_stream import AvpdnError
+from avpdn_stream.settings import ABOUT
+from tests.command import records, run_file
+from tests.marker import marker_box, marker_detector, marker_pipeline, screen
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def our_threads():
+    return [thread.name for thread in threading.enumerate() if thread.name.startswith("avpdn")]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [np.copy, Image.fromarray, torch.from_numpy, lambda p: torch.from_numpy(p).permute(2, 0, 1)],
+)
+def test_detect_on_what_the_caller_has(form):
+    (box,) = marker_detector().detect(form(screen(3)))
+    assert box.xyxy == pytest.approx(marker_box(3), abs=2)
+
+
+def test_detect_many_keeps_the_order_across_batches():
+    found = marker_detector().detect_many(np.stack([screen(3 * index) for index in range(6)]))
+    wanted = [marker_box(3 * index) for index in range(6)]
+    np.testing.assert_allclose([boxes[0].xyxy for boxes in found], wanted, atol=2)
+
+
+@pytest.mark.parametrize("image", [screen(0) / 255, screen(0)[..., 0], "a.jpg"])
+def test_other_images_are_refused(image):
+    with pytest.raises(AvpdnError, match="an image must be"):
+        marker_detector().detect(image)
+
+
+def test_a_stage_changes_what_sinks_and_files_get(clip, tmp_path):
+    seen, out = [], tmp_path / "boxes.jsonl"
+    stage = lambda result: replace(result, boxes=[])  # noqa: E731
+    marker_pipeline(clip, stages=[stage], sinks=[seen.append], out=out).run()
+    assert [record["boxes"] for record in records(out)] == [[]] * 37
+    assert seen[0].pixels().shape == (180, 320, 3)
+
+
+def test_several_files_lose_no_frame(clip):
+    results = list(marker_pipeline(f"a={clip}", f"b={clip}"))
+    for name in "ab":
+        assert [result.frame for result in results if result.feed == name] == list(range(37))
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_leaving_the_loop_stops_every_thread(clip, camera, tmp_path, live):
+    outputs = {"out": tmp_path / "a.jsonl", "annotate": tmp_path / "a.mp4", "view": 0}
+    pipeline = marker_pipeline(camera.url if live else clip, metrics_port=0, **outputs)
+    for _ in pipeline:
+        assert our_threads()
+        break
+    assert our_threads() == []
+    assert run_file(tmp_path / "a.jsonl")["status"] == ("complete" if live else "interrupted")
+
+
+def test_an_error_in_a_sink_reaches_the_caller(clip, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        marker_pipeline(clip, sinks=[lambda r: 1 / (5 - r.frame)], out=tmp_path / "a.jsonl").run()
+    assert our_threads() == []
+    assert run_file(tmp_path / "a.jsonl")["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    "example", re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+)
+def test_the_examples_in_the_docs(example, clip, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "video.mp4").write_bytes(clip.read_bytes())
+    Image.fromarray(screen(0)).save("frame.png")
+    exec(example, {})
+    assert capsys.readouterr().out
+
+
+def test_the_docs_list_every_setting():
+    text = (DOCS / "settings.md").read_text()
+    for name, about in ABOUT.items():
+        assert f"| `--{name.replace('_', '-')}` | `{about.key}` |" in text
