@@ -143,8 +143,8 @@ class Settings:
     precision: str = _setting(
         "auto",
         "detect.precision",
-        Choice(("auto", "fp32", "bf16", "fp16")),
-        "auto is fp16 on a GPU, and bf16 on a processor that has it.",
+        Choice(("auto", "fp32", "bf16", "fp16", "int8")),
+        "auto is fp16 on a GPU; on the CPU, the first of bf16, int8 and fp32 that it can use.",
     )
     alert_threshold: float | None = _setting(
         None,

@@ -15,12 +15,25 @@ from avpdn_stream.model.weights import Weights
 
 
 @pytest.mark.parametrize(
-    ("precision", "tolerance"), [("fp32", 1e-3), ("auto", agreement.TOLERANCE)]
+    ("precision", "tolerance"),
+    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("auto", agreement.TOLERANCE)],
 )
 def test_openvino_agrees_with_eager(shipped, precision, tolerance):
     pictures = agreement.sample_pictures(256)
     found = OpenVinoEngine(shipped, precision)(pictures)
     assert agreement.distance(found, EagerEngine(shipped, "cpu")(pictures)) < tolerance
+
+
+def test_int8_runs_on_integer_kernels(shipped):
+    graph = OpenVinoEngine(shipped, "int8").idle.get().get_compiled_model().get_runtime_model()
+    kernels = [node.get_rt_info() for node in graph.get_ops()]
+    integer = [
+        kernel
+        for kernel in kernels
+        if kernel["layerType"].astype(str) in ("Convolution", "FullyConnected")
+        and kernel["runtimePrecision"].astype(str) == "u8"
+    ]
+    assert len(integer) >= 0.9 * len(shipped.info.int8_ranges) > 0
 
 
 def test_the_shipped_file(shipped):

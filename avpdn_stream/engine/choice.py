@@ -8,7 +8,11 @@ from avpdn_stream.errors import AvpdnError, UsageError, one_line
 from avpdn_stream.first_use import passes_once
 from avpdn_stream.model.weights import Weights
 
-PRECISIONS = {"openvino": ("bf16", "fp32"), "cuda-graph": ("fp16", "fp32"), "eager": ("fp32",)}
+PRECISIONS = {
+    "openvino": ("bf16", "int8", "fp32"),
+    "cuda-graph": ("fp16", "fp32"),
+    "eager": ("fp32",),
+}
 
 log = logging.getLogger(__name__)
 

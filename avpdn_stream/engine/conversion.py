@@ -1,4 +1,4 @@
-"""Converts weights to OpenVINO's format: `python -m avpdn_stream.engine.conversion WEIGHTS OUT`.
+"""Converts weights to OpenVINO's format. Its arguments are WEIGHTS OUT int8|float.
 
 It runs as a process of its own, so that a run on the CPU never holds torch in memory.
 """
@@ -13,14 +13,17 @@ import torch
 from avpdn_stream.engine.quiet_openvino import openvino
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.fusing import fuse
+from avpdn_stream.model.int8 import quantise
 from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import Weights
 
 
-def convert(weights: Weights, out: Path) -> None:
+def convert(weights: Weights, out: Path, *, int8: bool) -> None:
     """Writes a zip of the graph and its tensors: one file, and one with checksums."""
     step = Step(fuse(load_network(weights)), weights.info).eval()
+    if int8:
+        quantise(step.network, weights.info.int8_ranges)
     side = weights.info.architecture.input_size
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with torch.no_grad():
@@ -34,6 +37,6 @@ def convert(weights: Weights, out: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        convert(Weights.open(Path(sys.argv[1])), Path(sys.argv[2]))
+        convert(Weights.open(Path(sys.argv[1])), Path(sys.argv[2]), int8=sys.argv[3] == "int8")
     except AvpdnError as error:
         sys.exit(str(error))

@@ -1,6 +1,7 @@
 """The CPU engine: OpenVINO, with one single-picture request per lane. Imports no torch."""
 
 import logging
+import platform
 import subprocess
 import sys
 import zipfile
@@ -31,18 +32,16 @@ class OpenVinoEngine:
 
     def __init__(self, weights: Weights, precision: str) -> None:
         core, cores = openvino.Core(), usable_cores()
-        has_bf16 = "BF16" in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-        if precision == "bf16" and not has_bf16:
-            raise AvpdnError("this processor has no bf16; use --precision auto")
-        self.precision = "bf16" if has_bf16 and precision != "fp32" else "fp32"
+        self.precision = _choose_precision(core, weights, precision)
         self.lanes = min(cores, MAX_LANES)
         settings = {
-            "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp32": "f32"}[self.precision],
+            "INFERENCE_PRECISION_HINT": "bf16" if self.precision == "bf16" else "f32",
             "NUM_STREAMS": self.lanes,
             "INFERENCE_NUM_THREADS": cores,
             "ENABLE_CPU_PINNING": False,  # the decoder needs these cores too
         }
-        compiled = core.compile_model(_read_converted(core, weights), "CPU", settings)
+        model = _read_converted(core, weights, "int8" if self.precision == "int8" else "float")
+        compiled = core.compile_model(model, "CPU", settings)
         self.idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(self.lanes):
             self.idle.put(compiled.create_infer_request())
@@ -55,9 +54,23 @@ class OpenVinoEngine:
             self.idle.put(request)
 
 
-def _read_converted(core: Any, weights: Weights) -> Any:
-    key = (weights.sha256, versions("openvino", "timm"))
-    converted = partial(cached, "openvino.zip", key, partial(_convert, weights))
+def _choose_precision(core: Any, weights: Weights, request: str) -> str:
+    obstacles = {}
+    if "BF16" not in core.get_property("CPU", "OPTIMIZATION_CAPABILITIES"):
+        obstacles["bf16"] = "this processor has no bf16"
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        obstacles["int8"] = "int8 needs an x86 processor"
+    if not weights.info.int8_ranges:
+        obstacles["int8"] = f"{weights.path} has no int8 ranges"
+    if request in obstacles:
+        raise AvpdnError(f"{obstacles[request]}; use --precision auto")
+    usable = (name for name in ("bf16", "int8", "fp32") if name not in obstacles)
+    return next(usable) if request == "auto" else request
+
+
+def _read_converted(core: Any, weights: Weights, kind: str) -> Any:
+    key = (weights.sha256, kind, versions("openvino", "timm"))
+    converted = partial(cached, "openvino.zip", key, partial(_convert, weights, kind))
     try:
         return _read(core, converted())
     except zipfile.BadZipFile:  # such as after a power cut
@@ -70,9 +83,9 @@ def _read(core: Any, path: Path) -> Any:
         return core.read_model(archive.read("model.xml"), archive.read("model.bin"))
 
 
-def _convert(weights: Weights, out: Path) -> None:
+def _convert(weights: Weights, kind: str, out: Path) -> None:
     log.info("converting the weights for this processor, once")
-    command = [sys.executable, "-P", "-m", _CONVERTER, str(weights.path.absolute()), str(out)]
+    command = [sys.executable, "-P", "-m", _CONVERTER, str(weights.path.absolute()), str(out), kind]
     done = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
     if done.returncode:
         lines = done.stderr.strip().splitlines()

@@ -5,7 +5,7 @@ Reading the metadata imports no torch, which is what makes a warm start on the C
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -14,6 +14,8 @@ from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.architecture import Architecture
 
 FORMAT_VERSION = 1
+
+Ranges = dict[str, list[float]]  # a layer's name, and its least and greatest input
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +26,7 @@ class ModelInfo:
     std: tuple[float, ...]
     threshold: float
     terms: str
+    int8_ranges: Ranges = field(default_factory=dict)
 
     def to_metadata(self) -> dict[str, str]:
         fields = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -40,6 +43,7 @@ class ModelInfo:
             std=tuple(json.loads(metadata["std"])),
             threshold=float(metadata["threshold"]),
             terms=json.loads(metadata["terms"]),
+            int8_ranges=json.loads(metadata.get("int8_ranges", "{}")),
         )
 
 

@@ -19,6 +19,7 @@ from avpdn_stream.model.step import Normalise
 from avpdn_stream.model.storage import save_network
 from avpdn_stream.model.weights import ModelInfo
 from avpdn_stream.training.batches import TrainingBatches
+from avpdn_stream.training.calibration import calibrate
 from avpdn_stream.training.datasets import CLASSES, hold_back, read_train_split
 from avpdn_stream.training.held_back import score_held_back
 from avpdn_stream.training.loss import Loss
@@ -108,6 +109,7 @@ def train(
                 *(step, recipe.steps, sum(losses) / len(losses), scores.ap50, info.threshold),
             )
             losses.clear()
+    calibrate(out, held)
 
 
 def _make_optimiser(
