@@ -1,11 +1,15 @@
 """Runs the real command in a process of its own."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 COMMAND = [sys.executable, "-m", "avpdn_stream"]
 
@@ -24,6 +28,14 @@ def started(*arguments, **options):
             yield process
         finally:
             process.kill()
+
+
+def program(name):
+    """The path of a program that pip does not install."""
+    if not (path := shutil.which(name)):
+        missing = pytest.fail if os.environ.get("AVPDN_REQUIRE_PROGRAMS") else pytest.skip
+        missing(f"needs {name} on PATH; see docs/development.md")
+    return path
 
 
 def records(path):

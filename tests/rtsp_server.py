@@ -4,7 +4,6 @@ import base64
 import hashlib
 import itertools
 import json
-import shutil
 import signal
 import socket
 import subprocess
@@ -14,7 +13,7 @@ from threading import Event, Thread
 
 import av
 
-from tests.command import wait_for
+from tests.command import program, wait_for
 
 # For paths that start with "locked". mediamtx cannot take a colon in a password.
 USER, PASSWORD = "lab", "s3@cr#et/w0rd"
@@ -52,9 +51,7 @@ class RtspServer:
         return f"rtsp://{credentials}{'@' * bool(credentials)}127.0.0.1:{self.port}/{path}"
 
     def start(self):
-        program = shutil.which("mediamtx")
-        assert program, "these tests need mediamtx on PATH; see docs/development.md"
-        self.process = subprocess.Popen([program, self.config], cwd=self.config.parent)
+        self.process = subprocess.Popen([program("mediamtx"), self.config], cwd=self.config.parent)
         wait_for(self._listening)
 
     def _listening(self):

@@ -9,14 +9,16 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from avpdn_stream.stream import metrics
-from tests.command import wait_for
+from tests.command import program, wait_for
 from tests.marker import in_background, wait_for_more
 
 PIPELINES = Path(__file__).parent.parent / "pipelines"
 
 
 def promtool(*arguments, **options):
-    done = subprocess.run(["promtool", *arguments], capture_output=True, text=True, **options)
+    done = subprocess.run(
+        [program("promtool"), *arguments], capture_output=True, text=True, **options
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -1,6 +1,5 @@
 """The live page and the annotated file, in headless Chromium."""
 
-import shutil
 import signal
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -10,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from avpdn_stream.stream.web import Reply, serving
 from tests.clips import LOW_DELAY, write_clip
-from tests.command import started, wait_for
+from tests.command import program, started, wait_for
 from tests.marker import in_background, marker_pipeline, screen, wait_for_more
 from tests.rtsp_server import Camera, free_port
 
@@ -22,10 +21,8 @@ GREEN_PIXELS = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.wi
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium")
-    assert program, "these tests need chromium on PATH; see docs/development.md"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Measurements. Run each from the repository's root, on an idle machine: `python -m bench.NAME`."""
