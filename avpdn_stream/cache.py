@@ -30,6 +30,7 @@ def cached(name: str, key: object, make: Callable[[Path], None]) -> Path:
     return path
 
 
+@cache
 def versions(*packages: str) -> dict[str, str]:
     """Of those that are installed, without importing them."""
     found = {}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -47,6 +48,18 @@ class Detector:
         info = self.weights.info
         self.classes, self.input_size = info.classes, info.architecture.input_size
         self.threshold = info.threshold if settings.threshold is None else settings.threshold
+
+    def with_thresholds(self, settings: Settings) -> Settings:
+        """Those settings, with this detector's thresholds where they leave them open."""
+        return replace(
+            settings,
+            threshold=self.threshold if settings.threshold is None else settings.threshold,
+            alert_threshold=settings.alert_threshold or max(0.01, self.weights.info.threshold),
+        )
+
+    def describe(self) -> str:
+        why = "".join(f"; not using {reason}" for reason in self.fallbacks)
+        return f"engine {self.engine.name} ({self.engine.precision} on {self.engine.device}){why}"
 
     def detect(self, image: AnyImage) -> list[Box]:
         """Boxes in one RGB image: uint8, as [height, width, 3] or [3, height, width]."""

@@ -13,6 +13,6 @@ class UsageError(AvpdnError):
     """The request itself is wrong."""
 
 
-def one_line(error: BaseException) -> str:
+def one_line(error: BaseException | str) -> str:
     """The start of a library's error, which may run to pages."""
     return " ".join(str(error).split())[:200] or type(error).__name__

@@ -1,6 +1,7 @@
 """Writing files without losing what is there."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +12,21 @@ from avpdn_stream.errors import UsageError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft path, which takes the place of `path` if the block succeeds."""
+    """Yields a path for a file or folder, which takes the place of `path` if the block succeeds."""
+    if (path.exists() and not (path.is_file() or path.is_dir())) or str(path) == "-":
+        raise UsageError(f"{path}: this output must be a file, not a stream or a device")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
     try:
         yield draft
         os.replace(draft, path)
+    except OSError as error:
+        if error.filename in (None, str(draft)):
+            error.filename = str(path)
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
 def check_output(path: Path, *, overwrite: bool) -> None:
@@ -26,3 +35,8 @@ def check_output(path: Path, *, overwrite: bool) -> None:
         raise UsageError(f"{path}: is a folder, not a file to write")
     if path.is_file() and not overwrite:
         raise UsageError(f"{path}: exists; give --overwrite to replace it")
+
+
+def printable(name: str) -> str:
+    """A file name from an old share may hold bytes that are not UTF-8."""
+    return os.fsencode(name).decode(errors="backslashreplace")

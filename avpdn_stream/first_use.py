@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from avpdn_stream.cache import cached, versions
+from avpdn_stream.engine.devices import describe_device
 
 
 def passes_once(check: Callable[[], None], device: str, *subject: str) -> None:
@@ -14,13 +15,4 @@ def passes_once(check: Callable[[], None], device: str, *subject: str) -> None:
         marker.touch()
 
     software = versions("torch", "triton", "av", "nvidia-dali-cuda130")
-    cached("checked.ok", (subject, _describe_card(device), software), run)
-
-
-def _describe_card(device: str) -> str:
-    if device == "cpu":
-        return device
-    import torch
-
-    card = torch.cuda.get_device_properties(device)
-    return f"{card.name} {card.uuid}"
+    cached("checked.ok", (subject, describe_device(device), software), run)

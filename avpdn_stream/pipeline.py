@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from avpdn_stream.cache import versions
 from avpdn_stream.detections import read_boxes
@@ -64,13 +64,14 @@ class Pipeline:
             name: AreaChooser(str(settings.roi), stills=s.stills) for name, s in opened.items()
         }
         for name, source in opened.items():
+            source.check(settings.selection)
             if source.first_frame is not None:
                 areas[name].check(source.first_frame)
 
         self.detector = detector = detector or Detector(settings)
-        self.threshold = detector.threshold if settings.threshold is None else settings.threshold
-        alert_threshold = settings.alert_threshold or max(0.01, detector.weights.info.threshold)
-        self.settings = replace(settings, threshold=self.threshold, alert_threshold=alert_threshold)
+        self.settings = settings = detector.with_thresholds(settings)
+        assert settings.threshold is not None and settings.alert_threshold is not None
+        self.threshold, alert_threshold = settings.threshold, settings.alert_threshold
         self.feeds = [
             Feed(
                 name,
@@ -81,9 +82,11 @@ class Pipeline:
                     confirm_s=settings.confirm_s,
                     hold_s=settings.hold_s,
                 ),
+                settings.selection,
             )
             for name, source in opened.items()
         ]
+        self.notes: dict[str, Any] = {}  # for the run file
         self.view_url: str | None = None
         self.metrics_url: str | None = None
         self._stages, self._sinks, self._on_sighting = stages, sinks, on_sighting
@@ -116,7 +119,7 @@ class Pipeline:
             stack.push(lambda kind, error, trace: self._outcome.conclude(self.feeds, error))
             if self.settings.metrics_port is not None:
                 self._serve_metrics(stack)
-            run_files = RunFiles(self.feeds, detector, self.settings)
+            run_files = RunFiles(self.feeds, detector, self.settings, self.notes)
             outputs = Outputs(stack, self.settings, self.feeds, run_files, self._observer)
             self.view_url = outputs.view_url
             runner = Runner(self.feeds, detector.engine, detector.input_size, self._observer)
@@ -158,8 +161,7 @@ class Pipeline:
             picture=frame.picture,
         )
         if not feed.source.stills:
-            boxes = feed.tracker.update(result)
-            result = replace(result, boxes=[box for box in boxes if box.score >= self.threshold])
+            result = replace(result, boxes=feed.tracker.update(result)).above(self.threshold)
         feed.count_result(len(result.boxes))
         tracked = time.monotonic()
         for stage in self._stages:
@@ -201,10 +203,5 @@ class Pipeline:
         log.info("metrics at %s/metrics", self.metrics_url)
 
     def _announce(self) -> None:
-        engine = self.detector.engine
         decoders = ", ".join(dict.fromkeys(feed.source.decoder for feed in self.feeds))
-        why = "".join(f"; not using {reason}" for reason in self.detector.fallbacks)
-        log.info(
-            "decoder %s, engine %s (%s on %s), threshold %g%s",
-            *(decoders, engine.name, engine.precision, engine.device, self.threshold, why),
-        )
+        log.info("threshold %g, decoder %s, %s", self.threshold, decoders, self.detector.describe())

@@ -1,6 +1,6 @@
 """What a run gives: a result for each frame, and a sighting for each confirmed track."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +8,8 @@ from avpdn_stream.detections import Box
 from avpdn_stream.errors import UsageError
 from avpdn_stream.video.geometry import Pixels, Rect
 from avpdn_stream.video.picture import Picture, on_host, whole
+
+FORMAT_VERSION = 1  # of records and run files
 
 
 def iso(moment: datetime) -> str:
@@ -32,6 +34,31 @@ class Result:
         if self.picture is None:
             raise UsageError("results carry pixels only from Pipeline(..., pixels=True)")
         return on_host(self.picture.stretch(whole(self.picture), self.width, self.height))
+
+    def above(self, threshold: float) -> "Result":
+        """With only the boxes that score at least that."""
+        return replace(self, boxes=[box for box in self.boxes if box.score >= threshold])
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Result":
+        boxes = []
+        for box in record["boxes"]:
+            x1, y1, x2, y2 = map(float, box["xyxy"])
+            track = None if box.get("track_id") is None else int(box["track_id"])
+            found = float(box["score"]), str(box["label"])
+            boxes.append(Box((x1, y1, x2, y2), *found, track, bool(box.get("confirmed"))))
+        time_s, wall_time = record["time_s"], record.get("wall_time")
+        return cls(
+            feed=str(record["feed"]),
+            frame=int(record["frame"]),
+            time_s=None if time_s is None else float(time_s),
+            width=int(record["width"]),
+            height=int(record["height"]),
+            roi=Rect(*map(int, record["roi"])),
+            boxes=boxes,
+            file=record.get("file"),
+            wall_time=datetime.fromisoformat(wall_time) if wall_time else None,
+        )
 
     def record(self) -> dict[str, Any]:
         """As written to `--out`."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from avpdn_stream.errors import UsageError
+from avpdn_stream.video.selection import Selection
 
 
 class Kind(Protocol):
@@ -55,6 +56,24 @@ class Number(NamedTuple):
         if not self.low <= number <= self.high:
             raise ValueError(f"must be a number from {self.low:g} to {self.high:g}, not {value!r}")
         return number
+
+
+class Time(NamedTuple):
+    metavar: str = "[[H:]M:]S"
+
+    def parse(self, value: Any) -> float:
+        if not re.fullmatch(r"(\d+:){0,2}\d*\.?\d+", str(value)):
+            raise ValueError(f"must be seconds or a time like 12:30.5, not {value!r}")
+        return sum(float(part) * 60**n for n, part in enumerate(reversed(str(value).split(":"))))
+
+
+class Count(NamedTuple):
+    metavar: str = "N"
+
+    def parse(self, value: Any) -> int:
+        if not str(value).isdecimal() or int(value) < 1:
+            raise ValueError(f"must be a whole number from 1, not {value!r}")
+        return int(value)
 
 
 class Place(NamedTuple):
@@ -112,6 +131,13 @@ class Settings:
         "decode.fps",
         Number("RATE", 0.001, 10000),
         "Read a folder's images as the frames of one video, at this rate.",
+    )
+    start: float | str | None = _setting(
+        None, "decode.start", Time(), "Begin at this time. Frames keep their numbers and times."
+    )
+    end: float | str | None = _setting(None, "decode.end", Time(), "Stop before this time.")
+    every: int = _setting(
+        1, "decode.every", Count(), "Examine only frames whose number is a multiple of N."
     )
     decoder: str = _setting(
         "auto", "decode.decoder", Choice(("auto", "dali", "nvdec", "pyav")), "The video decoder."
@@ -190,6 +216,12 @@ class Settings:
             value = getattr(self, each.name)
             if value is not None or each.default is not None:
                 object.__setattr__(self, each.name, parse_setting(each.name, value, each.name))
+
+    @property
+    def selection(self) -> Selection:
+        return Selection(
+            float(self.start or 0), float("inf" if self.end is None else self.end), self.every
+        )
 
     @property
     def annotate_targets(self) -> tuple[str, ...]:

@@ -6,6 +6,10 @@ from typing import Any
 
 import click
 
+from avpdn_stream.cli.batch import batch
+from avpdn_stream.cli.doctor import doctor
+from avpdn_stream.cli.export import export
+from avpdn_stream.cli.review import annotate, report
 from avpdn_stream.cli.run import run
 from avpdn_stream.cli.terminal import show_log
 from avpdn_stream.cli.train import train
@@ -28,7 +32,11 @@ class _Commands(click.Group):
             context.exit(2 if isinstance(error, UsageError) else 1)
 
 
-@click.group(cls=_Commands, commands=[run, train], context_settings={"max_content_width": 100})
+@click.group(
+    cls=_Commands,
+    commands=[run, batch, report, annotate, export, train, doctor],
+    context_settings={"max_content_width": 100},
+)
 @click.version_option(package_name="avpdn-stream")
 def main() -> None:
     """Find polyps in colonoscopy recordings and live feeds.

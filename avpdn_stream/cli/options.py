@@ -1,6 +1,7 @@
 """Flags made from the fields of `Settings`."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -8,6 +9,8 @@ import click
 from avpdn_stream.settings import ABOUT, Place, Settings, Switch, parse_setting
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, readable=False)  # the library names what is wrong with one
 
 
 def setting_options(*names: str) -> Callable[[Command], Command]:
@@ -37,3 +40,15 @@ def _option(name: str) -> Callable[[Command], Command]:
         callback=parse,
         help=about + f"  [default: {default}]" * bool(default),
     )
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def feed_and_threshold(command: Command) -> Command:
+    """For commands that read stored results."""
+    command = click.option(
+        "--threshold", type=click.FloatRange(0, 1), help="Leave out boxes that score lower."
+    )(command)
+    return click.option("--feed", metavar="NAME", help="One of several feeds in the file.")(command)

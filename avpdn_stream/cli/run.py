@@ -1,18 +1,17 @@
 """`avpdn-stream run`"""
 
 import logging
-import signal
 import sys
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from avpdn_stream.cli.options import setting_options
+from avpdn_stream.cli.options import PATH, given, setting_options
+from avpdn_stream.cli.signals import Signals
+from avpdn_stream.cli.terminal import progress_bar
 from avpdn_stream.errors import UsageError
 from avpdn_stream.settings import ABOUT, Settings
 
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 @click.option(
     "--pipeline",
     "pipeline_file",
-    type=click.Path(path_type=Path),
+    type=PATH,
     metavar="FILE.toml",
     help="Read sources and settings from a file. What is given here wins.",
 )
@@ -47,11 +46,11 @@ def run(
 
         listed, settings = read_pipeline_file(pipeline_file)
         named = named or ([] if synthetic else [*listed])
-    settings = replace(settings, **{name: v for name, v in flags.items() if v is not None})
+    settings = replace(settings, **given(flags))
     outputs = (settings.out, settings.events, settings.view, settings.metrics_port)
     if (named or synthetic) and not (any(outputs) or settings.annotate):
         raise UsageError("say where the results go, such as --out boxes.jsonl or --out -")
-    signals = _Signals()
+    signals = Signals()
     if synthetic:
         from avpdn_stream.video.synthetic import synthetic_clip
 
@@ -68,35 +67,11 @@ def run(
     sys.exit({"interrupted": 128 + signals.received, "damaged": 3}.get(pipeline.status, 0))
 
 
-class _Signals:
-    """The first asks for a clean stop; a second one is fatal."""
-
-    def __init__(self) -> None:
-        self.received = 0
-        self.on_first: Callable[[], None] = lambda: sys.exit(128 + self.received)
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            number = getattr(signal, name, None)
-            # nohup ignores SIGHUP on purpose.
-            if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
-                signal.signal(number, self._handle)
-
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        # timeout(1) and process groups deliver one signal twice, which is no second request.
-        if not self.received:
-            self.received, self.when = number, time.monotonic()
-            self.on_first()
-        elif time.monotonic() - self.when > 0.5:
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
-
 def _run_with_progress(pipeline: "Pipeline") -> None:
-    from tqdm import tqdm
-
-    expected = [feed.source.expected_frames for feed in pipeline.feeds]
+    expected = [feed.expected_frames for feed in pipeline.feeds]
     total = None if None in expected else sum(filter(None, expected))
     began = time.monotonic()
-    with tqdm(total=total, unit=" frames", disable=None, leave=False, dynamic_ncols=True) as bar:
+    with progress_bar(total=total, unit=" frames") as bar:
         for _ in pipeline:
             bar.update()
     seconds = time.monotonic() - began

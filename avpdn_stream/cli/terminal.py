@@ -3,6 +3,7 @@
 import logging
 import sys
 from contextlib import suppress
+from typing import Any
 
 
 class _AboveProgress(logging.Handler):
@@ -18,3 +19,10 @@ def show_log() -> None:
     log = logging.getLogger("avpdn_stream")
     log.handlers, log.propagate = [_AboveProgress()], False
     log.setLevel(logging.INFO)
+
+
+def progress_bar(*steps: Any, **options: Any) -> Any:
+    """A tqdm bar that shows only on a terminal."""
+    from tqdm import tqdm
+
+    return tqdm(*steps, disable=None, leave=False, dynamic_ncols=True, **options)

@@ -44,9 +44,11 @@ def train(
     overwrite: bool | None,
 ) -> None:
     """Train a model and write a weights file that `run` takes as it is."""
+    from avpdn_stream.extras import require_extra
     from avpdn_stream.files import check_output
     from avpdn_stream.training.recipe import load_recipe
 
+    require_extra("train")
     check_output(out, overwrite=bool(overwrite))
     plan = load_recipe(recipe)
     plan = replace(plan, steps=steps or plan.steps, batch_size=batch_size or plan.batch_size)

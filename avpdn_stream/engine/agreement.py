@@ -3,6 +3,9 @@
 import numpy as np
 
 from avpdn_stream.engine.base import Engine, Output
+from avpdn_stream.engine.eager import EagerEngine
+from avpdn_stream.errors import AvpdnError
+from avpdn_stream.model.weights import Weights
 from avpdn_stream.video.geometry import Pixels
 from avpdn_stream.video.stills import Still
 from avpdn_stream.video.synthetic import picture_area, synthetic_frames
@@ -38,3 +41,10 @@ def distance(output: Output, reference: Output) -> float:
         weights.append(scores[best])
     # A weak query that only one side selected changes no result, unless most of them differ.
     return float(max(np.max(np.multiply(gaps, weights)), np.median(gaps)))
+
+
+def check_engine(engine: Engine, weights: Weights) -> None:
+    pictures = sample_pictures(weights.info.architecture.input_size)
+    reference = run_in_batches(EagerEngine(weights, "cpu"), pictures)
+    if (gap := distance(run_in_batches(engine, pictures), reference)) > TOLERANCE:
+        raise AvpdnError(f"it differs from the eager model by {gap:.2f}")

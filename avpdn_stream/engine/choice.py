@@ -72,13 +72,8 @@ def _build(name: str, weights: Weights, device: str, precision: str) -> Engine:
 
 def _check_once(engine: Engine, weights: Weights) -> None:
     def check() -> None:
-        from avpdn_stream.engine import agreement
-        from avpdn_stream.engine.eager import EagerEngine
+        from avpdn_stream.engine.agreement import check_engine
 
-        pictures = agreement.sample_pictures(weights.info.architecture.input_size)
-        reference = agreement.run_in_batches(EagerEngine(weights, "cpu"), pictures)
-        gap = agreement.distance(agreement.run_in_batches(engine, pictures), reference)
-        if gap > agreement.TOLERANCE:
-            raise AvpdnError(f"it differs from the eager model by {gap:.2f}")
+        check_engine(engine, weights)
 
     passes_once(check, engine.device, engine.name, engine.precision, weights.sha256)

@@ -2,9 +2,12 @@
 
 import ctypes
 import os
+import platform
 from typing import NamedTuple
 
 from avpdn_stream.errors import AvpdnError
+
+CORES_VARIABLE = "AVPDN_CORES"
 
 
 class Device(NamedTuple):
@@ -38,4 +41,15 @@ def _gpu_obstacle(index: int) -> str | None:
 
 
 def usable_cores() -> int:
+    if (share := os.environ.get(CORES_VARIABLE, "")).isdecimal():
+        return max(1, int(share))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_device(device: str) -> str:
+    if device == "cpu":
+        return f"{platform.machine()}, {usable_cores()} cores"
+    import torch
+
+    card = torch.cuda.get_device_properties(device)
+    return f"{card.name} {card.uuid}"

@@ -11,7 +11,7 @@ from avpdn_stream.sinks.paths import STANDARD_OUTPUT
 
 class JsonLines:
     def __init__(self, path: Path) -> None:
-        self.path, self.records, self._size = path, 0, 0
+        self.path, self.records, self.size = path, 0, 0
         self._own_file = str(path) != STANDARD_OUTPUT
         target = path if self._own_file else sys.stdout.fileno()
         self._file = open(target, "wb", buffering=0, closefd=self._own_file)  # noqa: SIM115
@@ -24,10 +24,10 @@ class JsonLines:
         except OSError as error:
             if self._own_file:
                 with suppress(OSError):  # a full disk may have taken half the line
-                    self._file.truncate(self._size)
+                    self._file.truncate(self.size)
             error.filename = str(self.path)
             raise
-        self.records, self._size = self.records + 1, self._size + len(line)
+        self.records, self.size = self.records + 1, self.size + len(line)
 
     def __enter__(self) -> "JsonLines":
         return self

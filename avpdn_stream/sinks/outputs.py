@@ -31,7 +31,7 @@ def check_outputs(settings: Settings, sources: dict[str, Source], weights: Path)
         )
     files = [target for target in settings.annotate_targets if not is_url(target)]
     for target in settings.annotate_targets:
-        if len(sources) > 1 and "{feed}" not in target:
+        if len(sources) > 1 and not paths.has_field(target, "feed"):
             raise UsageError("with several sources, --annotate needs {feed} in its path or URL")
         if is_url(target):
             RtspUrl.parse(target)
@@ -43,9 +43,11 @@ def check_outputs(settings: Settings, sources: dict[str, Source], weights: Path)
     planned, now = list[Path](), time.time()
     for template in out + events + files:
         paths.check_template(template)
-        if "{time}" not in template:  # a timed path moves on to a free name
+        if not paths.has_field(template, "time"):  # a timed path moves on to a free name
             planned += dict.fromkeys(paths.fill(template, name, now) for name in sources)
-    results = {paths.fill(t, name, now) for t in out if "{time}" not in t for name in sources}
+    results = {
+        paths.fill(t, name, now) for t in out if not paths.has_field(t, "time") for name in sources
+    }
     planned += filter(None, map(paths.run_file_of, results))
     inputs = [weights, *(path for source in sources.values() for path in source.files)]
     paths.check_outputs(planned, inputs, overwrite=settings.overwrite)

@@ -14,11 +14,22 @@ Writer = TypeVar("Writer")
 
 STANDARD_OUTPUT = "-"
 HOUR_S = 3600
+_FIELD = re.compile(r"\{\{|\{\w*\}")
 
 
 def fill(template: str, feed: str, unix_s: float) -> Path:
     stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(unix_s))
-    return Path(template.replace("{feed}", feed).replace("{time}", stamp)).expanduser()
+    values = {"{{": "{", "{feed}": feed, "{time}": stamp}
+    return Path(_FIELD.sub(lambda field: values.get(field[0], field[0]), template)).expanduser()
+
+
+def literal(path: Path) -> str:
+    """The template that stands for exactly this path."""
+    return str(path).replace("{", "{{")
+
+
+def has_field(template: str, name: str) -> bool:
+    return f"{{{name}}}" in _FIELD.findall(template)
 
 
 def run_file_of(out: Path) -> Path | None:
@@ -28,9 +39,11 @@ def run_file_of(out: Path) -> Path | None:
 
 
 def check_template(template: str) -> None:
-    for name in re.findall(r"\{(\w*)\}", template):
-        if name not in ("feed", "time"):
-            raise UsageError(f"an output may hold {{feed}} and {{time}}, but not {{{name}}}")
+    for field in _FIELD.findall(template):
+        if field not in ("{{", "{feed}", "{time}"):
+            raise UsageError(
+                f"an output may hold {{feed}} and {{time}}, but not {field}; write {{{{ for a {{"
+            )
 
 
 def check_outputs(outputs: Iterable[Path], inputs: Sequence[Path], *, overwrite: bool) -> None:
@@ -66,8 +79,8 @@ class Writers(Generic[Writer]):
         self._open: dict[str | None, _Open] = {}
 
     def __getitem__(self, feed: str) -> Writer:
-        owner = feed if "{feed}" in self.template else None
-        timed, unix_s = "{time}" in self.template, self.now()
+        owner = feed if has_field(self.template, "feed") else None
+        timed, unix_s = has_field(self.template, "time"), self.now()
         hour = unix_s // HOUR_S if timed else 0
         if owner in self._open and self._open[owner].hour != hour:
             self._open.pop(owner).closer.close()

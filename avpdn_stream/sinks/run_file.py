@@ -12,15 +12,14 @@ from avpdn_stream.cache import versions
 from avpdn_stream.detector import Detector
 from avpdn_stream.errors import one_line
 from avpdn_stream.files import replacing
-from avpdn_stream.results import iso
+from avpdn_stream.results import FORMAT_VERSION, iso
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.json_lines import JsonLines
 from avpdn_stream.sinks.paths import run_file_of
 from avpdn_stream.stream.feed import Feed
 from avpdn_stream.video.urls import RtspUrl, is_url
 
-FORMAT_VERSION = 1
-_PACKAGES = ("avpdn-stream", "torch", "timm", "triton", "openvino", "av", "nvidia-dali-cuda130")
+PACKAGES = ("avpdn-stream", "torch", "timm", "triton", "openvino", "av", "nvidia-dali-cuda130")
 _COUNTS = ("decoded", "processed", "dropped")
 
 
@@ -42,7 +41,9 @@ class Outcome:
 
 
 class RunFiles:
-    def __init__(self, feeds: Sequence[Feed], detector: Detector, settings: Settings) -> None:
+    def __init__(
+        self, feeds: Sequence[Feed], detector: Detector, settings: Settings, notes: dict[str, Any]
+    ) -> None:
         self.feeds = feeds
         annotate = [RtspUrl.parse(t).shown if is_url(t) else t for t in settings.annotate_targets]
         engine, weights = detector.engine, detector.weights
@@ -51,9 +52,14 @@ class RunFiles:
             "precision": engine.precision,
             "device": engine.device,
             "fallbacks": detector.fallbacks,
-            "weights": {"name": weights.path.name, "sha256": weights.sha256},
-            "versions": versions(*_PACKAGES),
+            "weights": {
+                "name": weights.path.name,
+                "sha256": weights.sha256,
+                "classes": detector.classes,
+            },
+            "versions": versions(*PACKAGES),
             "settings": asdict(settings) | {"annotate": annotate},
+            "notes": notes,
         }
 
     @contextmanager
@@ -62,14 +68,15 @@ class RunFiles:
         run_file, started = run_file_of(path), iso(datetime.now(UTC))
         feeds = [feed for feed in self.feeds if owner in (None, feed.name)]
 
-        def report(outcome: Outcome, records: int) -> None:
+        def report(outcome: Outcome, lines: JsonLines | None) -> None:
             if run_file is not None:
                 ended = None if outcome.status == "running" else iso(datetime.now(UTC))
-                head = {"format_version": FORMAT_VERSION, **asdict(outcome), "records": records}
+                head = {"format_version": FORMAT_VERSION, **asdict(outcome)}
+                head["records"], head["bytes"] = (lines.records, lines.size) if lines else (0, 0)
                 times = {"started": started, "ended": ended}
                 _write(run_file, head | times | _describe(feeds) | self.facts)
 
-        report(Outcome(), 0)  # first, so that an old "complete" never stands beside new results
+        report(Outcome(), None)  # first, so that an old "complete" never stands beside new results
         lines, outcome = None, Outcome()
         try:
             with JsonLines(path) as lines:
@@ -80,7 +87,7 @@ class RunFiles:
             outcome.conclude(feeds, error)
             raise
         finally:
-            report(outcome, lines.records if lines else 0)
+            report(outcome, lines)
 
 
 def _describe(feeds: Sequence[Feed]) -> dict[str, Any]:
@@ -91,9 +98,12 @@ def _describe(feeds: Sequence[Feed]) -> dict[str, Any]:
             {
                 "feed": feed.name,
                 "source": feed.source.label,
+                "path": feed.source.path and str(feed.source.path.absolute()),
+                "size": feed.source.size,
                 "decoder": feed.source.decoder,
                 "fallbacks": feed.source.fallbacks,
                 "frames": {count: getattr(feed, count) for count in _COUNTS},
+                "sightings": feed.tracker.alerts,
                 "reconnects": feed.source.reconnects,
                 "decode_errors": feed.source.errors,
                 "damage": feed.source.damage,
@@ -108,9 +118,8 @@ def _write(path: Path, document: dict[str, Any]) -> None:
     try:
         with replacing(path) as draft:
             draft.write_text(json.dumps(document, indent=2) + "\n")
-    except OSError as error:
+    except OSError:
         if not path.is_file():
-            error.filename = str(path)
             raise
         # A full disk has no room for a draft, but the old text, indented, has room for the new.
         with path.open("r+") as file:

@@ -12,6 +12,7 @@ from avpdn_stream.stream.tracking import Tracker
 from avpdn_stream.video.area_choice import AreaChooser
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.picture import AnyPixels, Frame, on_host
+from avpdn_stream.video.selection import Selection
 from avpdn_stream.video.source import Source
 
 QUIET_S = 1.2  # without a result, before a feed has no signal
@@ -27,6 +28,7 @@ class Feed:
     source: Source
     areas: AreaChooser
     tracker: Tracker
+    selection: Selection
     read: int = 0  # by the feed's own thread
     discarded: int = 0  # under the inbox's lock
     processed: int = 0  # this and the rest by the caller's thread
@@ -39,6 +41,11 @@ class Feed:
     last_frame_unix_s: float = 0.0
     _recent: deque[float] = field(default_factory=lambda: deque(maxlen=50))
     _unchanged: tuple[NDArray[np.int16], float] | None = None  # a picture, and since when
+
+    @property
+    def expected_frames(self) -> int | None:
+        frames = self.source.expected_frames
+        return frames and self.selection.count(frames, self.source.interval_s)
 
     @property
     def decoded(self) -> int:

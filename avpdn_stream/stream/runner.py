@@ -101,10 +101,12 @@ class Runner:
         try:
             feed.areas.preview(feed.source.preview())
             asked = time.monotonic()
-            with closing(feed.source.frames(self._stop)) as frames:
+            with closing(feed.source.frames(self._stop, feed.selection)) as frames:
                 for frame in frames:
-                    if self._stop.is_set():
+                    if self._stop.is_set() or feed.selection.ends_before(frame.time_s):
                         break
+                    if not feed.selection.holds(frame.index, frame.time_s):
+                        continue
                     area, arrived = feed.areas.area_of(frame.picture), frame.arrived or asked
                     job = Job(feed, frame, area, arrived, time.monotonic())
                     self.observer.stage("decode", job.queued - arrived)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -59,16 +60,18 @@ def _read_masked(folder: Path) -> list[Example]:
             raise AvpdnError(f"{listing}, line {number}: no image {name!r} in {folder / 'images'}")
         if (mask := files["masks"].get(image.stem)) is None:
             raise AvpdnError(f"{listing}, line {number}: no mask {name!r} in {folder / 'masks'}")
-        if sequences and image.stem not in sequences:
-            raise AvpdnError(f"{listing}, line {number}: {name!r} is not in sequences.csv")
-        examples.append(Example(image, mask, sequences.get(image.stem, image.stem)))
+        if not (sequence := image.stem if sequences is None else sequences.get(image.stem)):
+            raise AvpdnError(
+                f"{listing}, line {number}: sequences.csv has no sequence for {name!r}"
+            )
+        examples.append(Example(image, mask, sequence))
     return examples
 
 
-def _read_sequences(path: Path) -> dict[str, str]:
+def _read_sequences(path: Path) -> dict[str, str] | None:
     if not path.is_file():
-        return {}
-    lines = [line.replace(";", ",") for line in path.read_text("utf-8-sig").splitlines()]
+        return None
+    lines = [re.sub("[;\t]", ",", line) for line in path.read_text("utf-8-sig").splitlines()]
     rows = [[cell.strip() for cell in row] for row in csv.reader(lines, skipinitialspace=True)]
     for position, row in enumerate(rows):
         header = [cell.lower() for cell in row]

@@ -57,7 +57,7 @@ def train(
     log.info("training on %d images, %d held back", sum(len(s[0]) for s in splits), len(held))
     batches = TrainingBatches([part for part, _ in splits], recipe)
 
-    out.parent.mkdir(parents=True, exist_ok=True)
+    out.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after an hour
     torch.manual_seed(recipe.seed)
     torch.set_flush_denormal(True)
     info = ModelInfo(

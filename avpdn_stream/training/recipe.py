@@ -2,13 +2,15 @@
 
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from avpdn_stream.errors import UsageError
 from avpdn_stream.model.architecture import Architecture
 from avpdn_stream.resources import PRESETS, RECIPES
+
+_ALLOWED: dict[Any, Any] = {int: int, float: int | float, bool: bool, str: str}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,12 @@ class Recipe:
     mask_weight: float = 2.0
 
     def __post_init__(self) -> None:
+        owners: list[Any] = [self, *self.data]
+        for owner in owners:
+            for each in fields(owner):
+                value, allowed = getattr(owner, each.name), _ALLOWED.get(each.type, object)
+                if not isinstance(value, allowed):
+                    raise ValueError(f"{each.name} cannot be {value!r}")
         if not self.data:
             raise ValueError("it names no data")
         if self.steps < 1 or self.batch_size < 1:

@@ -14,10 +14,10 @@ from typing import Any
 import torch
 
 from avpdn_stream.errors import one_line
-from avpdn_stream.video.clock import Clock
-from avpdn_stream.video.container import open_video, read_packets
+from avpdn_stream.video.container import open_video
 from avpdn_stream.video.file import VideoFile
 from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.selection import EVERYTHING, Selection
 from avpdn_stream.video.tensor_picture import Block, TensorPicture
 
 _CPU_CODECS = {"vp8", "vp9"}
@@ -38,11 +38,11 @@ class DaliFile(VideoFile):
         super().__init__(path)
         self.decoder, self.device, self.then_nvdec = "dali", device, then_nvdec
 
-    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
         done = 0
         if self.decoder == "dali":
             try:
-                times_s = self._vouch(stop)
+                times_s = self._vouch(stop, wanted)
                 for picture in self._pictures(len(times_s)):
                     yield Frame(picture, done, times_s[done])
                     done += 1
@@ -54,39 +54,28 @@ class DaliFile(VideoFile):
                 self.note_fallback("dali", one_line(error))
                 if self.then_nvdec:
                     self.use_nvdec(self.device)
-        with closing(super().frames(stop)) as frames:
+        with closing(super().frames(stop, wanted)) as frames:
             yield from islice(frames, done, None)
 
-    def _vouch(self, stop: Event) -> list[float]:
+    def _vouch(self, stop: Event, wanted: Selection) -> list[float]:
         """The time of every frame, if the file is whole and of a kind that DALI reads right."""
-
-        def refuse(fault: str) -> None:
-            raise UnsuitableError(fault)
-
+        if wanted.start_s > 0:
+            raise UnsuitableError("it cannot start in mid-file")
         container, stream = open_video(self.path)
         with container:
             codec, pixels = stream.codec_context.codec.canonical_name, stream.codec_context.pix_fmt
             if codec not in (_CPU_CODECS if self.device == "cpu" else _GPU_CODECS):
-                refuse(f"its codec is {codec}")
+                raise UnsuitableError(f"its codec is {codec}")
             if not container.format.name.startswith(_CONTAINERS):
-                refuse(f"its container is {container.format.name}")
-            if pixels != "yuv420p" or self.layout.full_range or self.layout.interlaced:
-                refuse("it is not progressive, limited-range 8-bit 4:2:0")
+                raise UnsuitableError(f"its container is {container.format.name}")
+            if pixels != "yuv420p" or self.layout.full_range:
+                raise UnsuitableError("it is not limited-range 8-bit 4:2:0")
             if len(container.streams.video) > 1 or any(n % 2 for n in self.layout.upright_size):
-                refuse("it has an odd size or several video streams")
-            stamps: list[int] = []
-            for packet in read_packets(container, stream, refuse):
-                if packet.is_discard or not (stamps or packet.is_keyframe):
-                    refuse("it is trimmed between keyframes")
-                if packet.pts is None or (
-                    stamps and packet.is_keyframe and packet.pts <= stamps[-1]
-                ):
-                    raise UnsuitableError("its timestamps are missing or jump back")
-                if stop.is_set():
-                    refuse("stopped")
-                stamps.append(packet.pts)
-            clock, unit_s = Clock(self.interval_s), stream.time_base or 0
-            return [clock.tick(float(stamp * unit_s)) for stamp in sorted(stamps)]
+                raise UnsuitableError("it has an odd size or several video streams")
+        timeline = self.timeline(stop)
+        if timeline is None or timeline.hidden:
+            raise UnsuitableError(self.irregularity or "it is trimmed between keyframes")
+        return list(map(timeline.time_s, timeline.stamps))
 
     def _pictures(self, count: int) -> Iterator[TensorPicture]:
         layout, device = self.layout, torch.device(self.device)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from threading import Event
 
@@ -18,7 +18,9 @@ from avpdn_stream.video.container import open_video, read_packets
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.layout import Layout
 from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.selection import EVERYTHING, Selection
 from avpdn_stream.video.source import Source
+from avpdn_stream.video.timeline import Entry, IrregularError, Timeline
 
 PREVIEW_PICTURES = 8
 DAMAGE_REACH = 32  # frames: how far a fault may be from the gap it causes, given reordering
@@ -28,7 +30,10 @@ class VideoFile(Source):
     def __init__(self, path: Path) -> None:
         """Raises SourceError unless at least one frame can be decoded."""
         super().__init__(str(path), "pyav")
-        self.path, self.files = path, [path]
+        self.path: Path = path
+        self.files, self.size = [path], path.stat().st_size
+        self._timeline: Timeline | None = None
+        self.irregularity: str | None = None  # why there is no timeline
         container, stream = open_video(path)
         with container:
             self.interval_s = ffmpeg.frame_interval_s(stream)
@@ -38,7 +43,7 @@ class VideoFile(Source):
             first = next(_decode(container, stream, lambda fault: None), None)
             if first is None:
                 raise SourceError(f"{path}: none of its frames can be decoded")
-            self.layout = Layout.of(first[0])
+            self.layout, self._first_stamp_s = Layout.of(first[0]), first[1]
             self.first_frame = Rect(0, 0, *self.layout.upright_size)
             self.pixel_aspect = ffmpeg.pixel_aspect(stream, self.layout.quarter_turns)
 
@@ -57,8 +62,33 @@ class VideoFile(Source):
         stream.codec_context.thread_type = "AUTO"
         return container, stream
 
-    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
+        timeline = self.timeline(stop) if wanted.start_s > 0 else None
+        entry, entered = timeline and timeline.entry(wanted.start_s), False
+        if entry:
+            with closing(self._frames(entry)) as frames:
+                for frame in frames:
+                    entered = True
+                    yield frame
+        if not entered:
+            yield from self._frames(None)
+
+    def timeline(self, stop: Event) -> Timeline | None:
+        """Reads the whole file, once."""
+        if self._timeline is None and self.irregularity is None:
+            try:
+                if self.layout.interlaced:  # a packet may hold one field
+                    raise IrregularError("it is interlaced")
+                self._timeline = Timeline.scan(self.path, self._first_stamp_s, stop)
+            except IrregularError as error:
+                self.irregularity = str(error)
+        return self._timeline
+
+    def _frames(self, entry: Entry | None) -> Generator[Frame, None, None]:
         clock, index, last_fault = Clock(self.interval_s), -1, None
+        if entry:
+            clock.tick(self._first_stamp_s)
+            index = entry.index_wanted - 1
 
         def damaged(fault: str) -> None:
             nonlocal last_fault
@@ -67,7 +97,7 @@ class VideoFile(Source):
             last_fault = index
 
         container, stream = self._open()
-        with container, closing(_decode(container, stream, damaged)) as decoded:
+        with container, closing(_decode(container, stream, damaged, entry)) as decoded:
             for frame, stamp_s in decoded:
                 if self.gpu and frame.format.name != "cuda":
                     self.leave_nvdec("the card does not decode this video")
@@ -95,13 +125,21 @@ class VideoFile(Source):
 
 
 def _decode(
-    container: InputContainer, stream: av.VideoStream, damaged: Callable[[str], None]
+    container: InputContainer,
+    stream: av.VideoStream,
+    damaged: Callable[[str], None],
+    entry: Entry | None = None,
 ) -> Generator[tuple[av.VideoFrame, float | None], None, None]:
     """Every frame that can be decoded, with its timestamp."""
     # AVI has no display times, only a slot for each frame: the nth frame shown takes the nth slot.
     slots: deque[int | None] | None = deque() if container.format.name == "avi" else None
     started = False  # a recording may begin between keyframes, which is no damage
-    for packet in chain(read_packets(container, stream, damaged), [None]):
+    packets = read_packets(container, stream, (lambda fault: None) if entry else damaged)
+    if entry:  # its timeline has vouched for the packets
+        with suppress(av.FFmpegError):
+            container.seek(entry.seek_stamp, stream=stream)
+        packets = dropwhile(lambda packet: packet.pts != entry.keyframe_stamp, packets)
+    for packet in chain(packets, [None]):
         started = started or packet is None or packet.is_keyframe
         if slots is not None and packet is not None and started:
             slots.append(packet.dts)
@@ -114,6 +152,8 @@ def _decode(
             if slots:
                 slots.pop()
         for frame in frames:
+            if entry and frame.pts is not None and frame.pts < entry.stamp_wanted:
+                continue
             if frame.is_corrupt and started:
                 damaged("a frame is corrupt")
             stamp = slots.popleft() if slots else frame.pts

@@ -7,6 +7,7 @@ from threading import Event
 
 from avpdn_stream.errors import SourceError
 from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.selection import EVERYTHING, Selection
 from avpdn_stream.video.source import Source
 from avpdn_stream.video.stills import SUFFIXES, Still, list_images
 
@@ -22,15 +23,18 @@ class ImageFolder(Source):
         self.expected_frames = len(self.files)
         self.stills = fps is None
         self.interval_s = 1 / fps if fps else self.interval_s
+        self.path, self.duration_s = path, len(self.files) / fps if fps else 0.0
 
-    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
         for index, path in enumerate(self.files):
+            time_s = None if self.stills else round(index * self.interval_s, 6)
+            if wanted.ends_before(time_s) or not wanted.holds(index, time_s):
+                continue
             try:
                 still = Still.open(path)
             except SourceError as error:
                 self.note_damage(str(error))
                 continue
-            time_s = None if self.stills else round(index * self.interval_s, 6)
             yield Frame(still, index, time_s, path.name)
 
     def preview(self) -> Iterator[Still]:

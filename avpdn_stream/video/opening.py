@@ -33,7 +33,9 @@ def name_sources(sources: Sequence[str | Path]) -> dict[str, Path | RtspUrl]:
     return named
 
 
-def open_source(name: str, place: Path | RtspUrl, *, fps: float | None, transport: str) -> Source:
+def open_source(
+    name: str, place: Path | RtspUrl, *, fps: float | None, transport: str = "tcp"
+) -> Source:
     if isinstance(place, RtspUrl):
         return RtspFeed(place, name, transport)
     try:

@@ -20,6 +20,7 @@ from avpdn_stream.video import ffmpeg
 from avpdn_stream.video.av_picture import picture_of
 from avpdn_stream.video.clock import Clock
 from avpdn_stream.video.picture import Frame
+from avpdn_stream.video.selection import EVERYTHING, Selection
 from avpdn_stream.video.source import Source
 from avpdn_stream.video.urls import RtspUrl
 
@@ -53,7 +54,7 @@ class RtspFeed(Source):
         self._ever_connected = False
         self._trouble: str | None = None
 
-    def frames(self, stop: Event) -> Generator[Frame, None, None]:
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
         ffmpeg.listen_to_errors()
         mail: SimpleQueue[Connected | Received | Exception] = SimpleQueue()
         done = Event()

@@ -6,8 +6,10 @@ from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from threading import Event
 
+from avpdn_stream.errors import UsageError
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.picture import Frame, Picture
+from avpdn_stream.video.selection import EVERYTHING, Selection
 
 MAX_PLACES = 20  # of damage, named for one source
 
@@ -19,7 +21,10 @@ class Source(ABC):
     stills = False  # its pictures have nothing to do with each other
     expected_frames: int | None = None
     first_frame: Rect | None = None  # where all frames are likely to be of this size
+    path: Path | None = None
+    size: int | None = None  # of a video file, in bytes
     files: Sequence[Path] = ()
+    duration_s = 0.0  # where it is known
     interval_s = 1 / 25
     pixel_aspect = 1.0  # of the upright frame
     reconnects = 0
@@ -34,8 +39,16 @@ class Source(ABC):
         self.skipped = 0  # frames received but not decoded, to catch up
 
     @abstractmethod
-    def frames(self, stop: Event) -> Generator[Frame, None, None]:
-        """In display order. A source that waits for anything gives up once `stop` is set."""
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
+        """In display order, and at least those `wanted`. Any wait ends once `stop` is set."""
+
+    def check(self, wanted: Selection) -> None:
+        if wanted.timed and (self.live or self.stills):
+            raise UsageError("--start and --end need a recording, or images with --fps")
+        if wanted.end_s <= wanted.start_s:
+            raise UsageError("--end must be later than --start")
+        if 0 < self.duration_s <= wanted.start_s:
+            raise UsageError(f"--start is past the end of {self.label}, at {self.duration_s:.2f} s")
 
     def preview(self) -> Iterable[Picture]:
         """A few pictures from all over the source, where they are cheap to get."""

@@ -11,7 +11,7 @@ from scipy import ndimage
 from avpdn_stream.cache import cached
 from avpdn_stream.video.geometry import Pixels, Rect
 
-RATE = 25
+RATE, CLIP_FRAMES = 25, 100
 _SIDE, _VIEW = 720, 520  # of the drawn wall, and of the part of it in view
 _POLYP = (400, 375, 62)  # centre and radius on the wall
 
@@ -68,7 +68,12 @@ def synthetic_frames(width: int, height: int, count: int, *, grain: int = 0) -> 
 
 
 def write_synthetic_clip(
-    path: Path, *, width: int = 960, height: int = 540, frames: int = 100, bit_rate: int = 2_000_000
+    path: Path,
+    *,
+    width: int = 960,
+    height: int = 540,
+    frames: int = CLIP_FRAMES,
+    bit_rate: int = 2_000_000,
 ) -> None:
     """H.264 in BT.709, with enough grain to use up the bit rate as a real recording does."""
     import av  # not at the top: the frames above also serve machines without PyAV

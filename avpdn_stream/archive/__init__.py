@@ -1,0 +1,1 @@
+"""Whole archives: resumable batches, on this machine or on Ray."""

@@ -1,0 +1,57 @@
+"""Finds the recordings below a folder, and says where each one's results go."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from avpdn_stream.video.stills import natural_key
+
+SUFFIXES = frozenset(
+    """.mp4 .m4v .mov .mkv .webm .avi .ts .mts .m2ts .m2t .mpg .mpeg .m2v .vob .mxf .wmv .asf .flv
+    .dv .3gp .ogv .h264 .264 .h265 .265 .hevc .mjpeg .mjpg""".split()  # noqa: SIM905
+)
+_KEPT_BY_THE_SYSTEM = (
+    "@eaDir",
+    "#recycle",
+    "#snapshot",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+)
+
+
+@dataclass(frozen=True)
+class Recording:
+    name: str  # its path below the archive
+    archive: Path
+    out_dir: Path
+
+    @property
+    def source(self) -> Path:
+        return self.archive / self.name
+
+    @property
+    def out(self) -> Path:
+        return self.out_dir / f"{self.name}.jsonl"
+
+    @property
+    def events(self) -> Path:
+        return self.out_dir / f"{self.name}.events.jsonl"
+
+
+def find_recordings(archive: Path, out_dir: Path) -> tuple[list[Recording], list[OSError]]:
+    """Also the error of each folder that cannot be listed."""
+    archive, out_dir = archive.absolute(), out_dir.absolute()
+    names, errors = [], list[OSError]()
+    for folder, below, files in os.walk(archive, onerror=errors.append, followlinks=True):
+        here = Path(folder)
+        above = {path.resolve() for path in (here, *here.parents)}  # a link to these is a loop
+        below[:] = [n for n in below if not _is_hidden(n) and (here / n).resolve() not in above]
+        for name in files:
+            if not _is_hidden(name) and Path(name).suffix.lower() in SUFFIXES:
+                names.append((here / name).relative_to(archive).as_posix())
+    names.sort(key=lambda name: (natural_key(name), name))
+    return [Recording(name, archive, out_dir) for name in names], errors
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _KEPT_BY_THE_SYSTEM

@@ -1,0 +1,76 @@
+"""`avpdn-stream report` and `avpdn-stream annotate`"""
+
+import logging
+from pathlib import Path
+
+import click
+
+from avpdn_stream.cli.options import PATH, feed_and_threshold, setting_options
+from avpdn_stream.cli.signals import Signals
+from avpdn_stream.cli.terminal import progress_bar
+from avpdn_stream.errors import AvpdnError, UsageError
+
+log = logging.getLogger(__name__)
+
+
+@click.command()
+@click.argument("results", metavar="boxes.jsonl|OUT", type=PATH)
+@click.option("--out", type=PATH, help="The page.  [default: beside the results]")
+@click.option("--source", type=PATH, help="The recording, or a batch's DIR, if it has moved.")
+@click.option("--pictures/--no-pictures", default=True, help="Show each sighting's best frame.")
+@setting_options("overwrite")
+def report(
+    results: Path, out: Path | None, source: Path | None, pictures: bool, overwrite: bool | None
+) -> None:
+    """Write an HTML page to review: a timeline of scores, and a card for each sighting.
+
+    For the OUT folder of a batch, write a page for each recording and an index.
+    """
+    from avpdn_stream.review import index
+    from avpdn_stream.review.report import write_report
+    from avpdn_stream.review.stored import StoredResults
+    from avpdn_stream.sinks.paths import check_outputs
+
+    Signals()
+    if results.is_dir():
+        if out:
+            raise UsageError("the pages of a batch go beside its results; leave out --out")
+        pages, out = index.BatchReport(results, overwrite=bool(overwrite)), results / index.NAME
+        for _ in progress_bar(pages.write(source, pictures=pictures), total=len(pages.rows)):
+            pass
+        if pages.failures:
+            raise AvpdnError(
+                f"{out} lists {len(pages.failures)} without a page: {pages.failures[0]}"
+            )
+    else:
+        stored, out = StoredResults(results), out or results.with_suffix(".html")
+        check_outputs([out], [*stored.inputs, *filter(None, [source])], overwrite=bool(overwrite))
+        write_report(stored, out, source=source, pictures=pictures)
+    log.info("wrote %s", out)
+
+
+@click.command()
+@click.argument("results", metavar="boxes.jsonl", type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="FILE.mp4", help="The video to write.")
+@click.option("--source", type=PATH, help="The recording, if it has moved.")
+@feed_and_threshold
+@setting_options("overwrite")
+def annotate(
+    results: Path,
+    out: Path,
+    source: Path | None,
+    feed: str | None,
+    threshold: float | None,
+    overwrite: bool | None,
+) -> None:
+    """Draw stored results on their recording, without running the model."""
+    from avpdn_stream.review import annotating
+    from avpdn_stream.review.stored import StoredResults
+
+    Signals()
+    stored = StoredResults(results)
+    drawn = annotating.annotate(
+        stored, out, source=source, feed=feed, threshold=threshold, overwrite=bool(overwrite)
+    )
+    frames = sum(1 for _ in progress_bar(drawn, total=stored.run.get("records"), unit=" frames"))
+    log.info("wrote %d frames to %s", frames, out)

@@ -1,0 +1,1 @@
+"""Work on stored results, without the model: reports and annotated video."""

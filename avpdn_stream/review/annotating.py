@@ -1,0 +1,44 @@
+"""Annotated video from stored results."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from PIL import Image
+
+from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.files import replacing
+from avpdn_stream.results import Result
+from avpdn_stream.review.pictures import reopen_source, with_pictures
+from avpdn_stream.review.stored import StoredResults
+from avpdn_stream.sinks.paths import check_outputs
+from avpdn_stream.video.encoder import Encoder
+from avpdn_stream.video.overlay import draw_boxes
+
+
+def annotate(
+    stored: StoredResults,
+    out: Path,
+    *,
+    source: Path | None,
+    feed: str | None,
+    threshold: float | None,
+    overwrite: bool,
+) -> Iterator[Result]:
+    """Yields each result once it is drawn. The file appears when the last one is."""
+    if out.suffix.lower() != ".mp4":
+        raise UsageError("--out takes a file that ends in .mp4")
+    results = stored.select(feed, threshold, one=True)
+    if (first := next(results, None)) is None:
+        raise AvpdnError(f"{stored.path}: holds no records")
+    if first.time_s is None:
+        raise UsageError("these results are of stills; run with --fps to make a video of them")
+    video = reopen_source(stored, first.feed, source)
+    check_outputs([out], [*stored.inputs, *video.files], overwrite=overwrite)
+    shape = {"interval_s": video.interval_s, "pixel_aspect": video.pixel_aspect}
+    with replacing(out) as draft, Encoder(draft, **shape, live=False) as encoder:
+        for result in with_pictures(chain([first], results), video):
+            image = Image.fromarray(result.pixels())
+            draw_boxes(image, result.boxes)
+            encoder.write(image, result.time_s or 0.0)
+            yield result

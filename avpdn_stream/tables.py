@@ -1,0 +1,25 @@
+"""CSV files in which text stays text when a spreadsheet opens them."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from avpdn_stream.files import printable
+
+_STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+def as_text(text: str) -> str:
+    text = printable(text)
+    return f"'{text}" if text.lstrip(" '").startswith(_STARTS_A_FORMULA) else text
+
+
+def from_text(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and as_text(cell) != cell else cell
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
+        writer = csv.writer(file)
+        writer.writerow(header)
+        writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)
