@@ -29,8 +29,16 @@ def replacing(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft) if draft.is_dir() else draft.unlink(missing_ok=True)
 
 
+def check_folder(path: Path) -> None:
+    """Whether a file could be made at `path`, folders and all."""
+    nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+    if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
+        raise UsageError(f"{path}: cannot be written, because of {nearest}")
+
+
 def check_output(path: Path, *, overwrite: bool) -> None:
     """Refuses an output before any work is spent on it."""
+    check_folder(path)
     if path.is_dir():
         raise UsageError(f"{path}: is a folder, not a file to write")
     if path.is_file() and not overwrite:

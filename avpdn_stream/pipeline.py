@@ -17,13 +17,14 @@ from avpdn_stream.results import Result, Sighting
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.outputs import Outputs, check_outputs
 from avpdn_stream.sinks.run_file import Outcome, RunFiles
-from avpdn_stream.stream.feed import Feed
+from avpdn_stream.stream.feed import QUIET_S, Feed
 from avpdn_stream.stream.observer import Observer
 from avpdn_stream.stream.runner import Detected, Runner
 from avpdn_stream.stream.tracking import Tracker
 from avpdn_stream.stream.web import serving
 from avpdn_stream.video.area_choice import AreaChooser
 from avpdn_stream.video.decoder_choice import choose_decoder
+from avpdn_stream.video.image_folder import ImageFolder
 from avpdn_stream.video.opening import name_sources, open_source
 
 Stage: TypeAlias = Callable[[Result], Result]
@@ -57,6 +58,8 @@ class Pipeline:
             name: open_source(name, place, fps=settings.fps, transport=settings.rtsp_transport)
             for name, place in name_sources(sources).items()
         }
+        if settings.fps and not any(isinstance(each, ImageFolder) for each in opened.values()):
+            raise UsageError("--fps is for a folder of images; a video has its own times")
         check_outputs(
             settings, opened, detector.weights.path if detector else weights_path(settings)
         )
@@ -122,17 +125,20 @@ class Pipeline:
             run_files = RunFiles(self.feeds, detector, self.settings, self.notes)
             outputs = Outputs(stack, self.settings, self.feeds, run_files, self._observer)
             self.view_url = outputs.view_url
+            for sink in self._sinks:
+                if isinstance(sink, AbstractContextManager):
+                    stack.enter_context(sink)
             runner = Runner(self.feeds, detector.engine, detector.input_size, self._observer)
             threads.callback(runner.join)
             stack.callback(self._report_sightings, outputs, final=True)
             stack.callback(runner.stop)
-            for sink in self._sinks:
-                if isinstance(sink, AbstractContextManager):
-                    stack.enter_context(sink)
             runner.start()
             while not (self._stopping or runner.finished):
-                self._observer.heartbeat()
                 detected = runner.next(POLL_S)
+                self._observer.heartbeat(
+                    stuck=runner.busy and not detected, waiting=len(runner.inbox)
+                )
+                outputs.keep_files_current()
                 result = detected and self._deliver(detected, [*outputs.sinks, *self._sinks])
                 self._report_sightings(outputs)
                 if result:
@@ -179,7 +185,7 @@ class Pipeline:
 
     def _report_sightings(self, outputs: Outputs, *, final: bool = False) -> None:
         for feed in self.feeds:
-            if final or (feed.source.live and feed.quiet_s > self.settings.hold_s + 2 * POLL_S):
+            if final or (feed.source.live and feed.quiet_s > max(self.settings.hold_s, QUIET_S)):
                 feed.tracker.expire()
             for sighting in feed.tracker.take_ended():
                 outputs.write_sighting(sighting)

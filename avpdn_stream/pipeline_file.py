@@ -1,6 +1,8 @@
 """Reads sources and settings from a TOML file."""
 
 import difflib
+import json
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -41,6 +43,8 @@ def read_pipeline_file(path: Path) -> tuple[list[str], Settings]:
 def _flatten(document: dict[str, Any], path: Path) -> dict[str, Any]:
     values = {}
     for section, table in document.items():
+        if section in _SECTIONS and not isinstance(table, dict):
+            raise UsageError(f"{path}: write this section's name as [{section}]")
         if not isinstance(table, dict):
             raise UsageError(f"{path}: {section} is outside any section{_nearest_key(section)}")
         if section not in _SECTIONS:
@@ -49,6 +53,8 @@ def _flatten(document: dict[str, Any], path: Path) -> dict[str, Any]:
         for name, value in table.items():
             if (key := f"{section}.{name}") not in _KEYS:
                 raise UsageError(f"{path}: unknown key {key}{_nearest_key(name)}")
+            if re.search(r"(?<!\\)\\[btnfr]", json.dumps(value, default=str)):  # as in "C:\new"
+                raise UsageError(f"{path}: {key}: write paths with / or in single quotes")
             values[key] = value
     return values
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import av
 
 from avpdn_stream.cache import cached, versions
-from avpdn_stream.engine.devices import usable_cores
+from avpdn_stream.cores import usable_cores
 from avpdn_stream.video.synthetic import write_synthetic_clip
 
 LOOP = 100  # frames that are drawn and encoded; longer clips repeat them

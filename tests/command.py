@@ -38,6 +38,11 @@ def program(name):
     return path
 
 
+def launch_chromium(playwright):
+    # Run as root, the zygote takes real-time priority and can spin for ever on a small machine.
+    return playwright.chromium.launch(executable_path=program("chromium"), args=["--no-zygote"])
+
+
 def records(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 

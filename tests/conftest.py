@@ -59,3 +59,20 @@ def camera(server, live_clip):
 
     with Camera(server, "room", live_clip) as publishing:
         yield publishing
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    from tests.command import launch_chromium
+
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as playwright:
+        yield launch_chromium(playwright)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        yield context.new_page()

@@ -80,10 +80,10 @@ class RtspServer:
 class Camera:
     """Sends a clip without B-frames round and round, in real time, and reconnects for ever."""
 
-    def __init__(self, server, path, clip):
+    def __init__(self, server, path, clip, from_frame=0):
         self.url, self.transport, self.clip = server.url(path), server.transport, clip
         self.sent = {}  # position in the clip -> when it last left, in Unix time
-        self.spoil = False
+        self.from_frame, self.spoil, self.clock_offset = from_frame, False, 0
         self.publishing, self._stop = Event(), Event()
         self._thread = Thread(target=self._keep_sending, daemon=True)
 
@@ -109,14 +109,15 @@ class Camera:
                 wait_s = began + number * interval - time.monotonic()
                 if self._stop.wait(wait_s) or wait_s < -1:  # a camera does not catch up
                     return
-                data, is_keyframe = packets[number % len(packets)]
+                position = (self.from_frame + number) % len(packets)
+                data, is_keyframe = packets[position]
                 if self.spoil and not is_keyframe:
                     data = data[:8] + b"\xff" * (len(data) - 8)
                 packet = av.Packet(data)
                 packet.stream, packet.time_base = stream, interval
-                packet.pts = packet.dts = number
+                packet.pts = packet.dts = number + self.clock_offset
                 packet.is_keyframe = is_keyframe
-                self.sent[number % len(packets)] = time.time()
+                self.sent[position] = time.time()
                 out.mux(packet)
 
     def __enter__(self):

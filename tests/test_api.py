@@ -1,3 +1,4 @@
+import io
 import re
 import threading
 from dataclasses import replace
@@ -47,6 +48,15 @@ def test_a_stage_changes_what_sinks_and_files_get(clip, tmp_path):
     marker_pipeline(clip, stages=[stage], sinks=[seen.append], out=out).run()
     assert [record["boxes"] for record in records(out)] == [[]] * 37
     assert seen[0].pixels().shape == (180, 320, 3)
+
+
+def test_the_last_sighting_comes_before_a_sink_is_closed(clip):
+    class Sink(io.StringIO):
+        def __call__(self, result): ...
+
+    sink, written = Sink(), []
+    marker_pipeline(clip, sinks=[sink], on_sighting=lambda _: written.append(sink.write("a"))).run()
+    assert (written, sink.closed) == ([1], True)
 
 
 def test_several_files_lose_no_frame(clip):

@@ -63,6 +63,9 @@ def test_the_synthetic_clip_to_standard_output():
         ("a.mp4 --annotate ./a.mp4 --overwrite", 2, "is an input"),
         ("a.mp4 --out new.jsonl --events new.jsonl", 2, "two outputs"),
         ("a.mp4 --out new.jsonl --threshold 50", 2, "from 0 to 1"),
+        ("a.mp4 --annotate a.mp4/{time}.mp4", 2, "cannot be written"),
+        ("a.mp4 --out new.jsonl --fps 30", 2, "its own times"),
+        ("a.mp4 --out new.jsonl --start 1:00", 2, "past the end"),
         ("a.mp4 --out {room}.jsonl", 2, "not {room}"),
     ],
 )

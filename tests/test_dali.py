@@ -16,6 +16,7 @@ from avpdn_stream.video.av_picture import AvPicture
 from avpdn_stream.video.decoder_choice import TOLERANCE, check_decoder
 from avpdn_stream.video.file import VideoFile
 from avpdn_stream.video.geometry import Rect
+from avpdn_stream.video.layout import Layout
 from avpdn_stream.video.picture import on_host
 from avpdn_stream.video.tensor_picture import picture_of_nv12
 from tests.clips import decode, packet_spans, write_clip
@@ -127,6 +128,6 @@ def test_nvdec_surfaces_give_pyavs_pixels(tmp_path, surface, options):
         planes = [(plane.int() << 8).to(torch.uint16) for plane in planes]
     real = av.VideoFrame(320, 180, surface).planes
     assert [torch.from_dlpack(p.__dlpack__()).shape for p in real] == [p.shape for p in planes]
-    tags = ("width", "height", "rotation", "interlaced_frame", "colorspace", "color_range")
-    on_card = SimpleNamespace(planes=planes, **{tag: getattr(frame, tag) for tag in tags})
-    assert_same_pixels(picture_of_nv12(on_card), AvPicture(frame))
+    with mock.patch.object(Layout, "of", return_value=Layout.of(frame)):
+        on_card = picture_of_nv12(SimpleNamespace(planes=planes))
+    assert_same_pixels(on_card, AvPicture(frame))

@@ -1,19 +1,43 @@
 """Sources that are broken, in part or altogether."""
 
 import os
+from itertools import pairwise
+from threading import Event
 
 import av
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from avpdn_stream.errors import AvpdnError, SourceError
+from avpdn_stream.video import ffmpeg
+from avpdn_stream.video.file import VideoFile
 from tests.clips import add_sound, packet_spans, write_clip
 from tests.command import records, run_file
 from tests.marker import MarkerEngine, assert_on_marker, marker_pipeline
 
 INDEX_FIRST = {"movflags": "faststart"}
+
+
+@pytest.fixture(autouse=True, params=["1", "8"], ids="{} threads".format)
+def _cores(request, monkeypatch):
+    """A decoder with several threads reports faults late, or not at all."""
+    monkeypatch.setenv("AVPDN_CORES", request.param)
+
+
+def zero(path, start, end):
+    data = bytearray(path.read_bytes())
+    data[start:end] = bytes(len(data[start:end]))
+    path.write_bytes(data)
+
+
+def read_damaged(path):
+    pipeline = marker_pipeline(path)
+    results = list(pipeline)
+    assert pipeline.status == "damaged"
+    assert [r.time_s for r in results] == pytest.approx([r.frame / 25 for r in results])
+    return results
 
 
 def whole_clip(folder, kind):
@@ -37,18 +61,53 @@ def test_cut_short(tmp_path, kind, between_packets):
     assert "near frame" in run["sources"][0]["damage"][0]
 
 
-@pytest.mark.parametrize("kind", ["mp4", "mkv", "ts"])
-def test_frames_after_a_damaged_stretch_keep_their_numbers(tmp_path, kind):
+@pytest.mark.parametrize("kind", ["mp4", "mkv", "ts", "avi"])
+@pytest.mark.parametrize(("first", "last"), [(12, 15), (10, 10), (5, 24)])
+def test_frames_after_a_damaged_stretch_keep_their_numbers(tmp_path, kind, first, last):
     path = whole_clip(tmp_path, kind)
-    spans, data = packet_spans(path), bytearray(path.read_bytes())
-    start, end = spans[12][0] + 8, spans[16][0]
-    data[start:end] = bytes(end - start)
-    path.write_bytes(data)
-    pipeline = marker_pipeline(path)
-    results = list(pipeline)
-    assert pipeline.status == "damaged"
-    assert [result.frame for result in results[-10:]] == list(range(30, 40))
-    assert_on_marker(results[:10] + results[-10:])
+    spans = packet_spans(path)
+    zero(path, spans[first][0] + 8, spans[last + 1][0])
+    results = read_damaged(path)
+    assert [result.frame for result in results[-4:]] == list(range(36, 40))
+    assert_on_marker(results[:3] + results[-4:])
+
+
+@pytest.mark.parametrize("kind", ["mp4", "mkv"])
+def test_a_lost_first_keyframe(tmp_path, kind):
+    path = whole_clip(tmp_path, kind)
+    start, end = packet_spans(path)[0]
+    zero(path, start + 4 * (kind == "mkv"), end)
+    assert_on_marker(read_damaged(path)[-30:], range(10, 40))
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_a_fault_near_the_end_costs_no_other_frame(tmp_path, codec):
+    path = write_clip(tmp_path / "a.mp4", count=60, codec=codec)
+    zero(path, *packet_spans(path)[56])
+    assert len(read_damaged(path)) >= 58
+
+
+@pytest.mark.parametrize("kind", ["ts", "avi", "mkv"])
+def test_a_copy_that_ends_in_zeros(tmp_path, kind):
+    path = whole_clip(tmp_path, kind)
+    zero(path, packet_spans(path)[20][0], None)
+    assert len(read_damaged(path)) in (19, 20)
+
+
+def test_a_transport_stream_padded_to_a_disk_block_is_whole(tmp_path):
+    path = whole_clip(tmp_path, "ts")
+    os.truncate(path, path.stat().st_size // 4096 * 4096 + 4096)
+    assert marker_pipeline(path).run() == "complete"
+
+
+def test_a_fault_on_the_card_is_not_blamed_on_the_file(clip, monkeypatch):
+    monkeypatch.setattr(ffmpeg, "nvdec", lambda device: None)
+    troubles = iter([None] * 7 + ["out of memory"])
+    monkeypatch.setattr(ffmpeg, "surface_obstacle", lambda frame: next(troubles))
+    source = VideoFile(clip)
+    source.use_nvdec("cuda:0")
+    assert [frame.index for frame in source.frames(Event())] == list(range(37))
+    assert (source.damage, source.fallbacks) == ([], ["nvdec: out of memory"])
 
 
 @pytest.mark.parametrize(("kind", "cell"), [("ts", 188), ("m2ts", 192)])
@@ -59,23 +118,42 @@ def test_a_transport_stream_that_lost_one_cell(tmp_path, kind, cell):
     assert marker_pipeline(path).run() == "damaged"
 
 
-@pytest.fixture(scope="module", params=["mp4", "mkv", "avi"])
+@pytest.fixture(scope="module", params=["mp4", "mkv", "avi", "ts"])
 def original(request, tmp_path_factory):
     return whole_clip(tmp_path_factory.mktemp("whole"), request.param)
 
 
-@given(share=st.floats(0.01, 0.999))
-@settings(max_examples=15, deadline=None, derandomize=True, database=None)
-def test_a_cut_file_is_complete_only_if_no_frame_is_lost(original, share):
-    data, path = original.read_bytes(), original.with_stem("cut")
-    path.write_bytes(data[: int(share * len(data))])
+@given(
+    share=st.floats(0.01, 0.999), length=st.none() | st.integers(1, 6000), seed=st.integers(0, 9)
+)
+@settings(max_examples=25, deadline=None, derandomize=True, database=None)
+def test_a_file_cut_or_corrupted_anywhere_is_complete_only_if_no_frame_is_lost(
+    original, share, length, seed
+):
+    data, path = bytearray(original.read_bytes()), original.with_stem("spoilt")
+    start = int(share * len(data))
+    if length is None:
+        assume(original.suffix != ".ts" or all(start % size for size in (188, 192, 204)))
+        del data[start:]
+    else:
+        end = len(data)
+        if original.suffix == ".ts":  # without its first or last frame, it is just a shorter one
+            spans = packet_spans(original)
+            start, end = max(start, spans[1][0]), spans[-1][0]
+        size = len(data[start : min(end, start + length)])
+        data[start : start + size] = (
+            np.random.default_rng(seed).bytes(size) if seed else bytes(size)
+        )
+    path.write_bytes(data)
     try:
         pipeline = marker_pipeline(path)
     except SourceError:
         return
-    frames = [result.frame for result in pipeline]
-    assert frames == sorted(set(frames))
-    assert pipeline.status == "damaged" or frames == list(range(40))
+    results = list(pipeline)
+    assert all(a.frame < b.frame and a.time_s <= b.time_s for a, b in pairwise(results))
+    if length and start < packet_spans(original)[0][0]:
+        return  # a changed header can describe another video that is just as whole
+    assert pipeline.status == "damaged" or [r.frame for r in results] == list(range(40))
 
 
 def audio_only(path):

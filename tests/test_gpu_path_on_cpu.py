@@ -110,7 +110,7 @@ class FakeCard:
     def __call__(self, pictures):
         if self.output is None:
             raise RuntimeError("no C compiler")
-        return self.output
+        return self.output[-len(pictures) :]
 
 
 def choose_on_fake_card(shipped, outputs, device="auto"):

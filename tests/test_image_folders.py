@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from avpdn_stream.errors import UsageError
 from avpdn_stream.video.stills import Still
@@ -30,10 +30,13 @@ def test_mixed_folder_in_natural_order(tmp_path):
     assert set(results[0].record()["boxes"][0]) == {"xyxy", "score", "label"}
 
 
-@pytest.mark.parametrize(("dtype", "level"), [(np.uint8, 100), (np.uint16, 100 * 257)])
+@pytest.mark.parametrize(
+    ("dtype", "level"),
+    [(np.uint8, 100), (np.uint16, 100 * 257), (np.uint16, 1606), (np.float32, 100 / 255)],
+)
 def test_grey_levels_survive(tmp_path, dtype, level):
-    Image.fromarray(np.full((8, 8), level, dtype)).save(tmp_path / "grey.png")
-    assert Still.open(tmp_path / "grey.png").image.getpixel((0, 0)) == (100, 100, 100)
+    Image.fromarray(np.full((8, 8), level, dtype)).save(tmp_path / "grey.tif")
+    assert Still.open(tmp_path / "grey.tif").image.getpixel((0, 0)) == (100, 100, 100)
 
 
 def test_an_unreadable_image_leaves_a_gap(tmp_path):
@@ -59,3 +62,24 @@ def test_stills_have_no_events(tmp_path):
     save(tmp_path / "1.png")
     with pytest.raises(UsageError, match="--fps"):
         marker_pipeline(tmp_path, events=tmp_path / "events.jsonl")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_every_exif_orientation(tmp_path, name, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    save(tmp_path / name, exif=exif)
+    with Image.open(tmp_path / name) as image:
+        assert np.array_equal(Still.open(tmp_path / name).image, ImageOps.exif_transpose(image))
+
+
+def test_what_cannot_be_examined_is_named(tmp_path):
+    save(tmp_path / "1.png")
+    (tmp_path / "2.png").symlink_to("gone.png")
+    save(tmp_path / "3.tif", save_all=True, append_images=[Image.new("RGB", (8, 8))])
+    Image.new("RGB", (8, 8)).save(tmp_path / "4.png")
+    pipeline = marker_pipeline(tmp_path, roi="100,0,320,180")
+    assert [result.file for result in pipeline] == ["1.png"]
+    damage = pipeline.feeds[0].source.damage
+    assert all(name in text for name, text in zip(("2.png", "3.tif", "4.png"), damage, strict=True))

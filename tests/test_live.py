@@ -5,8 +5,10 @@ import os
 import signal
 import socket
 import time
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import pairwise
+from threading import Event
 from urllib.parse import quote
 from urllib.request import urlopen
 
@@ -14,10 +16,20 @@ import numpy as np
 import pytest
 
 from avpdn_stream.errors import UsageError
+from avpdn_stream.video.opening import name_sources
+from avpdn_stream.video.rtsp import RtspFeed
 from avpdn_stream.video.urls import RtspUrl
 from tests.clips import LOW_DELAY, write_clip
 from tests.command import avpdn, lines_in, records, run_file, started, wait_for
-from tests.marker import PERIOD, MarkerEngine, in_background, marker_box, screen, wait_for_more
+from tests.marker import (
+    PERIOD,
+    MarkerEngine,
+    in_background,
+    marker_box,
+    marker_pipeline,
+    screen,
+    wait_for_more,
+)
 from tests.rtsp_server import PASSWORD, USER, Camera, RtspServer, free_port
 
 
@@ -220,15 +232,75 @@ def test_ctrl_c_while_the_server_is_frozen(server, tmp_path):
         "rtsp://lab:12?hush@127.0.0.1/a",
         "rtsp://127.0.0.1/a?pw=hush",
         "rtsp://127.0.0.1/user=lab&password=hush&channel=1",
+        "rtsp://lab:12/hush?1@127.0.0.1/a",
+        "lab:hush@127.0.0.1/a",
+        "rtsp//lab:hush@127.0.0.1/a",
         "http://lab:hush@127.0.0.1/a",
     ],
 )
 def test_no_form_of_url_shows_its_secret(url):
     try:
-        shown = repr(RtspUrl.parse(url))
+        shown = repr(name_sources([url]))
     except UsageError as error:
         shown = str(error)
     assert "hu" not in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "value", "url"),
+    [
+        ("${A}", "rtsp://lab:pw@127.0.0.1/a", "rtsp://lab:pw@127.0.0.1/a"),
+        ("rtsp://${A}/a", "127.0.0.1:8554", "rtsp://127.0.0.1:8554/a"),
+        ("rtsp://127.0.0.1/${A}", "cam/live?channel=1", "rtsp://127.0.0.1/cam/live?channel=1"),
+        ("rtsp://${A}@127.0.0.1/a", "lab:p@w", "rtsp://lab:p%40w@127.0.0.1/a"),
+        ("rtsp://127.0.0.1/a?key=${A}", "a&b", "rtsp://127.0.0.1/a?key=a%26b"),
+    ],
+)
+def test_variables_in_each_part_of_a_url(monkeypatch, text, value, url):
+    monkeypatch.setenv("A", value)
+    assert RtspUrl.parse(text).secret == url
+
+
+def test_a_starved_encoder_does_not_hide_a_freeze(clip, tmp_path):
+    grain = np.random.default_rng(0).normal(0, 4, (720, 1280, 1))
+    picture = (screen(0, 1280, 720) + grain).clip(0, 255).astype(np.uint8)
+    starved = LOW_DELAY | {"maxrate": "1M", "bufsize": "1M", "g": "25"}
+    path = write_clip(tmp_path / "a.mp4", pictures=[picture] * 110, options=starved)
+    feed, states = marker_pipeline(clip).feeds[0], []
+    for result in marker_pipeline(path, pixels=True):
+        feed.watch_for_freezing(result.picture.stretch(result.roi, 256, 256), result.time_s)
+        feed.count_result(0)
+        states.append(feed.frozen)
+    assert not any(states[:50])
+    assert all(states[75:])
+
+
+def test_a_hiccup_does_not_cost_the_wait_for_a_keyframe(server, tmp_path):
+    clip = write_clip(tmp_path / "a.mp4", count=250, options=LOW_DELAY | {"g": "250"})
+    source = RtspFeed(RtspUrl.parse(server.url("room")), "a", "tcp")
+    with Camera(server, "room", clip, from_frame=220), closing(source.frames(Event())) as frames:
+        first = next(frames)
+        time.sleep(0.7)
+        assert next(frames).index == first.index + 1
+
+
+def test_a_jump_of_the_cameras_clock_is_not_believed(camera):
+    with in_background(camera.url) as (_, results):
+        wait_for_more(results, 5)
+        camera.clock_offset = 25 * 3600
+        wait_for_more(results, 10)
+    assert results[-1].time_s < 600
+
+
+def test_an_area_that_misses_one_feed_stops_no_other(server, camera, tmp_path, caplog):
+    larger = write_clip(tmp_path / "a.mp4", size=(640, 360), options=LOW_DELAY)
+    with (
+        Camera(server, "wide", larger) as wide,
+        in_background(camera.url, wide.url, roi="330,0,630,360") as (pipeline, results),
+    ):
+        wait_for(lambda: "lies outside" in caplog.text)
+        wait_for_more(results, 5)
+        assert [feed.state for feed in pipeline.feeds] == ["no signal", "live"]
 
 
 def test_publishing_the_annotated_feed(server, camera, tmp_path, caplog):

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 from pathlib import Path
+from threading import Event
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
@@ -10,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from avpdn_stream.stream import metrics
 from tests.command import program, wait_for
-from tests.marker import in_background, wait_for_more
+from tests.marker import MarkerEngine, in_background, wait_for_more
 
 PIPELINES = Path(__file__).parent.parent / "pipelines"
 
@@ -63,9 +64,25 @@ def test_alert_rules():
     promtool("test", "rules", Path(__file__).with_name("alert-rules-test.yml"))
 
 
-def test_health(running, monkeypatch):
-    health = json.load(urlopen(f"{running}/healthz"))
-    assert health == {"status": "ok", "feeds": {"on": "live", "off": "no signal"}}
-    monkeypatch.setattr(metrics, "STALLED_S", 0)
-    with pytest.raises(HTTPError, match="503"):
-        wait_for(lambda: not urlopen(f"{running}/healthz"))
+def test_health_is_about_the_detector_not_the_feeds(server, camera, monkeypatch):
+    class Hanging(MarkerEngine):
+        def __call__(self, pictures):
+            working.wait()
+            return super().__call__(pictures)
+
+    working, sources = Event(), (f"on={camera.url}", f"off={server.url('off')}")
+    working.set()
+    with in_background(*sources, metrics_port=0, engine=Hanging()) as (pipeline, results):
+        wait_for_more(results, 1)
+        url = f"{pipeline.metrics_url}/healthz"
+        assert json.load(urlopen(url)) == {
+            "status": "ok",
+            "feeds": {"on": "live", "off": "no signal"},
+        }
+        monkeypatch.setattr(metrics, "STALLED_S", 1)
+        working.clear()
+        try:
+            with pytest.raises(HTTPError, match="503"):
+                wait_for(lambda: not urlopen(url))
+        finally:
+            working.set()

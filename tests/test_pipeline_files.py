@@ -41,6 +41,8 @@ def test_flags_win_over_the_file(clip, tmp_path):
         ('[sinks]\noverwrite = "no"', "sinks.overwrite must be true or false"),
         ("[decode]\nsources = [1]", "decode.sources must be a list"),
         ('[sinks]\nout = "C:\\Users\\a"', "single quotes"),
+        ('[sinks]\nout = "C:\\results\\new"', "single quotes"),
+        ("[[sinks]]", "as [sinks]"),
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
@@ -63,5 +65,5 @@ def test_timed_paths_start_anew_each_hour_and_on_restart(tmp_path):
         ) as files:
             return [files["a"].name[9:] for _ in moments]
 
-    assert names(10, 3599, 3600, 3601) == ["000010Z", "000010Z", "010000Z", "010000Z"]
+    assert names(10, 3599, 3603, 3604) == ["000010Z", "000010Z", "010000Z", "010000Z"]
     assert names(3600) == ["010001Z"]

@@ -12,9 +12,9 @@ def box(x, y=500, score=0.9, size=60):
     return Box((x, y, x + size, y + size), score, "polyp")
 
 
-def track(frames, rate=25):
+def track(frames, rate=25, hold_s=1.0):
     """`frames` holds each frame's boxes, or None for a dropped frame."""
-    tracker, marked = Tracker(alert_threshold=0.5, confirm_s=0.2, hold_s=1.0), []
+    tracker, marked = Tracker(alert_threshold=0.5, confirm_s=0.2, hold_s=hold_s), []
     size = {"width": 1000, "height": 1000, "roi": Rect(0, 0, 1000, 1000)}
     for index, boxes in enumerate(frames):
         if boxes is not None:
@@ -35,6 +35,8 @@ SEEN = [[box(100)]] * 10
         pytest.param([[box(100)]] * 4 + [[]] * 30, 0, id="a flash"),
         pytest.param(([[box(100)]] + [[]] * 5) * 20, 0, id="flashes in one place"),
         pytest.param([[box(100, score=0.4)]] * 50, 0, id="only weak boxes"),
+        pytest.param(([[box(100)]] + [[box(100, score=0.3)]] * 49) * 9, 0, id="flashes on weak"),
+        pytest.param(SEEN + [None] * 100 + SEEN, 2, id="an outage"),
         pytest.param(SEEN, 1, id="one polyp"),
         pytest.param(([[box(100)]] * 3 + [[]]) * 5, 1, id="missed now and then"),
         pytest.param([[box(100 + 90 * i)] for i in range(10)], 1, id="boxes that never overlap"),
@@ -54,6 +56,11 @@ def test_confirmation_is_in_seconds(rate, every):
     frames = [[box(100)] if index % every == 0 else None for index in range(rate)]
     (sighting,) = track(frames, rate)[1]
     assert sighting.confirmed_s == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("rate", "hold_s"), [(25, 0), (0.5, 1)])
+def test_a_hold_shorter_than_a_frame_still_confirms(rate, hold_s):
+    assert len(track(SEEN, rate, hold_s)[1]) == 1
 
 
 def test_two_polyps_keep_their_numbers_when_their_scores_swap():

@@ -5,30 +5,16 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from avpdn_stream.stream.web import Reply, serving
 from tests.clips import LOW_DELAY, write_clip
-from tests.command import program, started, wait_for
+from tests.command import started, wait_for
 from tests.marker import in_background, marker_pipeline, screen, wait_for_more
 from tests.rtsp_server import Camera, free_port
 
-expect.set_options(timeout=30_000)
-
 GREEN_PIXELS = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height)
     .data.filter((level, i, all) => i % 4 == 1 && level - all[i - 1] > 100).length"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        yield context.new_page()
 
 
 def test_states_picture_and_chime(page, server, camera, tmp_path):

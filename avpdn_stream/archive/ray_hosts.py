@@ -9,7 +9,7 @@ from unittest import mock
 
 from avpdn_stream.archive.hosts import CrashError
 from avpdn_stream.archive.worker import Worker
-from avpdn_stream.engine.devices import CORES_VARIABLE, usable_cores
+from avpdn_stream.cores import CORES_VARIABLE, usable_cores
 from avpdn_stream.errors import AvpdnError, UsageError, one_line
 from avpdn_stream.extras import require_extra
 

@@ -12,8 +12,8 @@ from filelock import FileLock, Timeout
 from avpdn_stream.archive.provenance import ConflictError, finished_run, identify
 from avpdn_stream.archive.recordings import Recording
 from avpdn_stream.archive.summary import Row
+from avpdn_stream.cores import usable_cores
 from avpdn_stream.detector import Detector
-from avpdn_stream.engine.devices import usable_cores
 from avpdn_stream.errors import one_line
 from avpdn_stream.pipeline import Pipeline
 from avpdn_stream.review.stored import read_run_file

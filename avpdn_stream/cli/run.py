@@ -11,7 +11,7 @@ import click
 
 from avpdn_stream.cli.options import PATH, given, setting_options
 from avpdn_stream.cli.signals import Signals
-from avpdn_stream.cli.terminal import progress_bar
+from avpdn_stream.cli.terminal import progress_bar, show_times_in_log
 from avpdn_stream.errors import UsageError
 from avpdn_stream.settings import ABOUT, Settings
 
@@ -63,6 +63,8 @@ def run(
 
     pipeline = Pipeline(*named, settings=settings)
     signals.on_first = pipeline.stop
+    if any(feed.source.live for feed in pipeline.feeds):
+        show_times_in_log()
     _run_with_progress(pipeline)
     sys.exit({"interrupted": 128 + signals.received, "damaged": 3}.get(pipeline.status, 0))
 

@@ -46,5 +46,7 @@ def distance(output: Output, reference: Output) -> float:
 def check_engine(engine: Engine, weights: Weights) -> None:
     pictures = sample_pictures(weights.info.architecture.input_size)
     reference = run_in_batches(EagerEngine(weights, "cpu"), pictures)
-    if (gap := distance(run_in_batches(engine, pictures), reference)) > TOLERANCE:
+    # Each of these counts replays another graph.
+    gap = max(distance(run_in_batches(engine, pictures[-n:]), reference[-n:]) for n in (1, 3, 5))
+    if gap > TOLERANCE:
         raise AvpdnError(f"it differs from the eager model by {gap:.2f}")

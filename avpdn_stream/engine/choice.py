@@ -26,6 +26,8 @@ def choose_engine(
         "cpu",
     ):
         raise UsageError(f"engine {engine} does not run on device {device}")
+    if (device, engine) == ("auto", "auto") and precision in ("bf16", "int8"):
+        device = "cpu"
     if device == "auto":
         device = {"openvino": "cpu", "cuda-graph": "cuda"}.get(engine, "auto")
     chosen = choose_device(device)
@@ -48,7 +50,9 @@ def choose_engine(
             log.warning("not using %s", fallbacks[-1])
     if device != "auto":
         raise AvpdnError(f"no engine works on {chosen.name}: {fallbacks[-1]}")
-    return _build("openvino", weights, "cpu", "auto"), fallbacks
+    return _build(
+        "openvino", weights, "cpu", "auto" if precision == "fp16" else precision
+    ), fallbacks
 
 
 def _build(name: str, weights: Weights, device: str, precision: str) -> Engine:

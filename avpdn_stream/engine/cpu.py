@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from avpdn_stream.cache import cached, versions
+from avpdn_stream.cores import usable_cores
 from avpdn_stream.engine.base import Output
-from avpdn_stream.engine.devices import usable_cores
 from avpdn_stream.engine.quiet_openvino import openvino
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.weights import Weights

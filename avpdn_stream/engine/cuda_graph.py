@@ -47,7 +47,10 @@ def capture(step: Step, pixels: Tensor) -> Captured:
             step(pixels)
     torch.cuda.current_stream().wait_stream(side_stream)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"):
+    with (
+        torch.cuda.stream(side_stream),  # a failed capture does not restore the stream itself
+        torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"),
+    ):
         output = step(pixels)
     return Captured(graph, pixels, output)
 

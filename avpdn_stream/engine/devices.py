@@ -5,9 +5,8 @@ import os
 import platform
 from typing import NamedTuple
 
+from avpdn_stream.cores import usable_cores
 from avpdn_stream.errors import AvpdnError
-
-CORES_VARIABLE = "AVPDN_CORES"
 
 
 class Device(NamedTuple):
@@ -38,12 +37,6 @@ def _gpu_obstacle(index: int) -> str | None:
     if index >= torch.cuda.device_count():
         return f"the last one here is cuda:{torch.cuda.device_count() - 1}"
     return None
-
-
-def usable_cores() -> int:
-    if (share := os.environ.get(CORES_VARIABLE, "")).isdecimal():
-        return max(1, int(share))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe_device(device: str) -> str:

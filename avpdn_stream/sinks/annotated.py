@@ -24,6 +24,7 @@ from avpdn_stream.video.rtsp import RETRY_S, describe_error
 from avpdn_stream.video.urls import RtspUrl, is_url
 
 NOTICE_INTERVAL_S = 0.2
+NICENESS = 4  # under half the share of a detection thread; much less would starve the pictures
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ def yield_to_detection() -> None:
     """Lowers the calling thread's priority. Only on Linux is priority a thread's own."""
     if sys.platform == "linux":
         with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)
 
 
 class AnnotatedVideo:
@@ -60,6 +61,7 @@ class AnnotatedVideo:
                 if self.may_skip:
                     with suppress(Empty):
                         self._waiting.get_nowait()
+                        self.feed.not_annotated += 1
 
     def __exit__(self, *error: object) -> None:
         self._closing = True

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from avpdn_stream.errors import UsageError
+from avpdn_stream.files import check_folder
 from avpdn_stream.results import Result, Sighting
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks import paths
@@ -43,6 +44,8 @@ def check_outputs(settings: Settings, sources: dict[str, Source], weights: Path)
     planned, now = list[Path](), time.time()
     for template in out + events + files:
         paths.check_template(template)
+        if template != paths.STANDARD_OUTPUT:
+            check_folder(paths.fill(template, next(iter(sources)), now))
         if not paths.has_field(template, "time"):  # a timed path moves on to a free name
             planned += dict.fromkeys(paths.fill(template, name, now) for name in sources)
     results = {
@@ -67,17 +70,19 @@ class Outputs:
         self.sinks: list[Callable[[Result], object]] = []
         self.events: paths.Writers[JsonLines] | None = None
         self.view_url: str | None = None
+        self._feeds, self._lines = feeds, list[paths.Writers[JsonLines]]()
         if settings.view is not None:  # first, since a port in use should leave no files behind
             view = View(feeds)
             self.view_url = stack.enter_context(serving(str(settings.view), view.routes))
             log.info("live view at %s", self.view_url)
         if settings.out:
             results = paths.Writers(str(settings.out), run_files.results_file)
-            _open_all(stack.enter_context(results), feeds)
+            self._lines.append(stack.enter_context(results))
             self.sinks.append(lambda result: results[result.feed].write(result.record()))
         if settings.events:
             self.events = paths.Writers(str(settings.events), lambda path, owner: JsonLines(path))
-            _open_all(stack.enter_context(self.events), feeds)
+            self._lines.append(stack.enter_context(self.events))
+        self.keep_files_current()
         if settings.view is not None:
             self.sinks.append(view)
         for target in settings.annotate_targets:
@@ -87,7 +92,8 @@ class Outputs:
         if self.events:
             self.events[sighting.feed].write(sighting.record())
 
-
-def _open_all(writers: paths.Writers[JsonLines], feeds: Sequence[Feed]) -> None:
-    for feed in feeds:
-        writers[feed.name]
+    def keep_files_current(self) -> None:
+        """Opens this hour's files, also those that nothing is written to."""
+        for writers in self._lines:
+            for feed in self._feeds:
+                writers[feed.name]

@@ -14,6 +14,7 @@ Writer = TypeVar("Writer")
 
 STANDARD_OUTPUT = "-"
 HOUR_S = 3600
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _FIELD = re.compile(r"\{\{|\{\w*\}")
 
 
@@ -35,7 +36,9 @@ def has_field(template: str, name: str) -> bool:
 def run_file_of(out: Path) -> Path | None:
     """None beside standard output, a pipe or a device."""
     streams = str(out) == STANDARD_OUTPUT or (out.exists() and not out.is_file())
-    return None if streams or out.parent == Path("/dev") else out.with_suffix(".run.json")
+    if streams or out.parent == Path("/dev"):
+        return None
+    return out.with_name(f"{out.stem if out.suffix in _JSON_SUFFIXES else out.name}.run.json")
 
 
 def check_template(template: str) -> None:
@@ -84,6 +87,7 @@ class Writers(Generic[Writer]):
         hour = unix_s // HOUR_S if timed else 0
         if owner in self._open and self._open[owner].hour != hour:
             self._open.pop(owner).closer.close()
+            unix_s = hour * HOUR_S  # so that an hour's files share a name
         if owner not in self._open:
             while timed and fill(self.template, feed, unix_s).exists():
                 unix_s += 1  # a restart within the second, or a clock that was set back

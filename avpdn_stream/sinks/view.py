@@ -7,6 +7,7 @@ viewer thus sees fewer frames, never older ones, and nothing is drawn while nobo
 import base64
 import io
 import json
+import math
 import time
 from collections.abc import Sequence
 from importlib.resources import files
@@ -22,8 +23,9 @@ from avpdn_stream.stream.web import Reply, Routes
 from avpdn_stream.video.overlay import draw_boxes
 from avpdn_stream.video.picture import on_host, whole
 
-MAX_WIDTH = 1280
+MAX_WIDTH, PAGE_WIDTH = 1280, 1920  # of one picture, and of a row of them
 HEARTBEAT_S = 0.25
+DRAWING_S = 0.1  # for one reply: on a busy machine, the feeds take turns
 _PAGE = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/view.js": ("view.js", "text/javascript"),
@@ -39,6 +41,7 @@ class Shown(NamedTuple):
 class View:
     def __init__(self, feeds: Sequence[Feed]) -> None:
         self.feeds = feeds
+        self._width = min(MAX_WIDTH, PAGE_WIDTH / math.ceil(math.sqrt(len(feeds))))
         self._latest: dict[str, Shown] = {}
         self._serial = 0
         self._changed = Condition()
@@ -66,10 +69,14 @@ class View:
             seen = seen if seen <= self._serial else 0  # a page from before a restart
             self._changed.wait_for(lambda: self._serial > seen, HEARTBEAT_S)
             serial, latest = self._serial, dict(self._latest)
-        feeds = [self._describe(feed, latest.get(feed.name), seen) for feed in self.feeds]
+        fresh = [shown for shown in latest.values() if shown.serial > seen]
+        fresh.sort(key=lambda shown: self._jpegs.get(shown.result.feed, (0,))[0])
+        deadline = time.monotonic() + DRAWING_S
+        jpegs = {s.result.feed: self._jpeg(s) for s in fresh if time.monotonic() < deadline}
+        feeds = [self._describe(f, latest.get(f.name), jpegs.get(f.name)) for f in self.feeds]
         return Reply(json.dumps({"serial": serial, "feeds": feeds}).encode(), "application/json")
 
-    def _describe(self, feed: Feed, shown: Shown | None, seen: int) -> dict[str, Any]:
+    def _describe(self, feed: Feed, shown: Shown | None, jpeg: str | None) -> dict[str, Any]:
         about: dict[str, Any] = {
             "name": feed.name,
             "state": feed.state,
@@ -81,8 +88,8 @@ class View:
         about["frames_per_s"] = round(feed.frames_per_s, 1)
         about["polyp"] = any(box.confirmed for box in result.boxes)
         about["aspect"] = feed.source.pixel_aspect * result.width / result.height
-        if shown.serial > seen:
-            about["jpeg"] = self._jpeg(shown)
+        if jpeg:
+            about["jpeg"] = jpeg
             if result.wall_time:
                 about["delay_ms"] = round(1000 * (time.time() - result.wall_time.timestamp()))
         return about
@@ -92,7 +99,7 @@ class View:
         with self._drawing:
             if self._jpegs.get(result.feed, (0,))[0] < serial:
                 assert result.picture is not None
-                scale = min(1.0, MAX_WIDTH / result.width)
+                scale = min(1.0, self._width / result.width)
                 size = round(result.width * scale), max(2, round(result.height * scale))
                 image = Image.fromarray(
                     on_host(result.picture.stretch(whole(result.picture), *size))

@@ -1,5 +1,6 @@
 """One named source in a run, with its counts and its state."""
 
+import logging
 import time
 from collections import deque
 from dataclasses import dataclass, field
@@ -17,9 +18,12 @@ from avpdn_stream.video.source import Source
 
 QUIET_S = 1.2  # without a result, before a feed has no signal
 FROZEN_S = 2.0
-FROZEN_LEVELS = 3  # re-encoding moves the mean of a block of a repeated picture by less
+# A starved encoder makes the blocks of a repeated picture pulse, by less than these levels.
+FROZEN_MEAN, FROZEN_PEAK = 1.2, 12
 
 LIVE, FROZEN, NO_SIGNAL = "live", "frozen", "no signal"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -34,11 +38,13 @@ class Feed:
     processed: int = 0  # this and the rest by the caller's thread
     frames_with_boxes: int = 0
     detections: int = 0
+    not_annotated: int = 0
     error: str | None = None  # what ended this feed while others went on
     newest_time_s: float = 0.0
     read_to_end: bool = False
     frozen: bool = False
     last_frame_unix_s: float = 0.0
+    _complaint: str | None = None
     _recent: deque[float] = field(default_factory=lambda: deque(maxlen=50))
     _unchanged: tuple[NDArray[np.int16], float] | None = None  # a picture, and since when
 
@@ -80,6 +86,15 @@ class Feed:
         recent = [moment for moment in tuple(self._recent) if now - moment < 2]
         return (len(recent) - 1) / (recent[-1] - recent[0] + 1e-9) if len(recent) > 1 else 0.0
 
+    def pass_over(self, frame: Frame, why: str) -> None:
+        """A frame that cannot be examined ends neither this feed nor any other."""
+        self.source.skipped += 1
+        if not self.source.live:
+            self.source.note_damage(f"{frame.file or f'frame {frame.index}'}: {why}")
+        elif why != self._complaint:
+            self._complaint = why
+            log.warning("feed %s: no signal: %s", self.name, why)
+
     def count_result(self, boxes: int) -> None:
         self.processed += 1
         self.detections += boxes
@@ -90,13 +105,14 @@ class Feed:
     def watch_for_freezing(self, pixels: AnyPixels, now: float) -> None:
         """Looks at the picture area only: a clock beside it runs on when the picture stops."""
         blocks = np.asarray(Image.fromarray(on_host(pixels)).reduce(8), np.int16)
-        if (
-            self._unchanged is None
-            or self.quiet_s > QUIET_S
-            or np.abs(blocks - self._unchanged[0]).max() > FROZEN_LEVELS
-        ):
+        if self._unchanged is None or self.quiet_s > QUIET_S or _moved(blocks, self._unchanged[0]):
             self._unchanged = (blocks, now)
         self.frozen = now - self._unchanged[1] >= FROZEN_S
+
+
+def _moved(blocks: NDArray[np.int16], before: NDArray[np.int16]) -> bool:
+    change = np.abs(blocks - before)
+    return bool(change.mean() > FROZEN_MEAN or change.max() > FROZEN_PEAK)
 
 
 @dataclass(slots=True)

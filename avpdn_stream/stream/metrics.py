@@ -19,6 +19,7 @@ _COUNTERS = {
     "frames_decoded": ("decoded", "Frames received."),
     "frames_processed": ("processed", "Frames examined by the model."),
     "frames_dropped": ("dropped", "Frames passed over to keep up."),
+    "frames_not_annotated": ("not_annotated", "Frames that annotated video left out to keep up."),
     "decode_errors": ("source.errors", "Corrupt packets and frames."),
     "reconnects": ("source.reconnects", "Connections after the first."),
     "detections": ("detections", "Boxes at or above the threshold."),
@@ -55,15 +56,16 @@ class Metrics(Observer, Collector):
     def stage(self, name: str, seconds: float) -> None:
         self._stage.labels(name).observe(seconds)
 
-    def batch(self, size: int, *, waiting: int) -> None:
+    def batch(self, size: int) -> None:
         self._batch.observe(size)
-        self._queue.set(waiting)
 
     def delay(self, feed: str, seconds: float) -> None:
         self._delay.labels(feed).observe(seconds)
 
-    def heartbeat(self) -> None:
-        self._beat = time.monotonic()
+    def heartbeat(self, *, stuck: bool, waiting: int) -> None:
+        self._queue.set(waiting)
+        if not stuck:
+            self._beat = time.monotonic()
 
     def collect(self) -> Iterator[Metric]:
         for name, (attribute, about) in _COUNTERS.items():

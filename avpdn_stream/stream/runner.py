@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avpdn_stream.engine.base import Engine
-from avpdn_stream.errors import SourceError
+from avpdn_stream.errors import SourceError, UsageError
 from avpdn_stream.stream.feed import Feed, Job
 from avpdn_stream.stream.inbox import Inbox
 from avpdn_stream.stream.observer import Observer
@@ -46,6 +46,10 @@ class Runner:
         self._lanes_running = engine.lanes
         self._threads = [self._thread("decode", self._decode, feed) for feed in feeds]
         self._threads += [self._thread("detect", self._detect) for _ in range(engine.lanes)]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._batches)
 
     def start(self) -> None:
         for thread in self._threads:
@@ -107,7 +111,11 @@ class Runner:
                         break
                     if not feed.selection.holds(frame.index, frame.time_s):
                         continue
-                    area, arrived = feed.areas.area_of(frame.picture), frame.arrived or asked
+                    try:
+                        area, arrived = feed.areas.area_of(frame.picture), frame.arrived or asked
+                    except UsageError as error:  # a fixed area, and a frame of another size
+                        feed.pass_over(frame, str(error))
+                        continue
                     job = Job(feed, frame, area, arrived, time.monotonic())
                     self.observer.stage("decode", job.queued - arrived)
                     feed.read, feed.newest_time_s = feed.read + 1, frame.time_s or 0.0
@@ -137,7 +145,7 @@ class Runner:
             self.observer.stage("detect", time.monotonic() - prepared)
             self.observer.stage("prepare", prepared - taken)
             self.observer.stage("queue", taken - jobs[0].queued)
-            self.observer.batch(len(jobs), waiting=len(self.inbox))
+            self.observer.batch(len(jobs))
             with self._progress:
                 future.set_result(list(map(Detected, jobs, pixels, outputs)))
                 self._progress.notify()

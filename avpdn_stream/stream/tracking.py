@@ -19,6 +19,7 @@ REACH_PER_S = 1.0
 MAX_REACH = 0.5
 WEAK_SHARE = 0.5  # of the alert threshold: such a box keeps a track going, but cannot confirm it
 NESTED = 0.7  # share of the smaller box inside the larger, for both to be on one polyp
+USUAL_STEP_S = 0.5
 _EPSILON_S = 1e-4
 
 
@@ -52,14 +53,17 @@ class Tracker:
         self._tracks: list[Track] = []
         self._ended: list[Sighting] = []
         self._ids = count(1)
-        self._previous_s = 0.0
+        self._previous_s, self._step_s = -math.inf, math.inf
 
     def update(self, result: Result) -> list[Box]:
         """The result's boxes, in the same order, with `track_id` and `confirmed` set."""
         assert result.time_s is not None
         now_s, boxes = result.time_s, result.boxes
-        step_s, self._previous_s = now_s - self._previous_s, now_s
-        self.expire(now_s)
+        step_s = now_s - self._previous_s
+        # The hold is never shorter than the usual time between frames, or nothing could last.
+        usual = step_s <= max(USUAL_STEP_S, 2 * self._step_s)
+        self.expire(now_s, spare_since_s=self._previous_s if usual else math.inf)
+        self._previous_s, self._step_s = now_s, step_s
         leader_of: dict[int, int] = {}  # each box followed -> the best box on the same polyp
         for position, box in enumerate(boxes):
             if box.score >= self.weak:
@@ -82,11 +86,12 @@ class Tracker:
             )
         return marked
 
-    def expire(self, now_s: float = math.inf) -> None:
+    def expire(self, now_s: float = math.inf, *, spare_since_s: float = math.inf) -> None:
         """Ends the tracks whose hold has run out by then."""
         alive = []
         for track in self._tracks:
-            if now_s - track.sighting.end_s <= self.hold_s + _EPSILON_S:
+            end_s = track.sighting.end_s
+            if now_s - end_s <= self.hold_s + _EPSILON_S or end_s >= spare_since_s:
                 alive.append(track)
             elif track.confirmed:
                 self._ended.append(track.sighting)
@@ -145,8 +150,8 @@ class Tracker:
         step_s: float,
     ) -> None:
         now_s, sighting, strong = self._previous_s, track.sighting, box.score >= self.strong
-        if strong and sighting.start_frame != result.frame:
-            track.evidence_s += step_s
+        if sighting.start_frame != result.frame:
+            track.evidence_s = max(0.0, track.evidence_s + (step_s if strong else -step_s / 2))
         if strong and not track.confirmed and track.evidence_s >= self.confirm_s - _EPSILON_S:
             track.confirmed, sighting = True, replace(sighting, confirmed_s=now_s)
             self.alerts += 1

@@ -22,7 +22,8 @@ class AvPicture:
         frame, layout = self.frame, self.layout
         graph = _graph(threading.get_ident(), frame.format.name, layout, area, width, height)
         graph.vpush(frame)
-        pixels = np.rot90(graph.vpull().to_ndarray(), layout.quarter_turns)
+        stored = graph.vpull().to_ndarray()
+        pixels = np.rot90(stored[:, ::-1] if layout.mirrored else stored, layout.quarter_turns)
         return np.ascontiguousarray(pixels, np.uint8)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import av
@@ -10,21 +11,67 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from avpdn_stream.errors import SourceError
-from avpdn_stream.video.ffmpeg import ANY_TAGS, DECODER_OPTIONS, Packet, listen_to_errors
+from avpdn_stream.video.ffmpeg import DECODER_OPTIONS, Packet, listen_to_errors
 from avpdn_stream.video.geometry import check_frame_size
-from avpdn_stream.video.transport_stream import CELL_SIZES, Continuity
+from avpdn_stream.video.loss import watch_for_loss
 
 _TEXT_AS_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws these text formats as ANSI art
 _MAX_FAILURES = 100  # in a row, before the rest of a file counts as unreadable
 
 
-def open_video(path: Path, hwaccel: HWAccel | None = None) -> tuple[InputContainer, av.VideoStream]:
+@dataclass(frozen=True)
+class OpenVideo:
+    path: Path
+    container: InputContainer
+    stream: av.VideoStream
+    early_faults: list[str]  # found while FFmpeg read ahead to open the file
+
+    def __enter__(self) -> "OpenVideo":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.container.close()
+
+    def packets(self, damaged: Callable[[str], None]) -> Iterator[Packet]:
+        """Every packet that has data. `damaged` is told of each fault, and reading goes on."""
+        container, stream = self.container, self.stream
+        packets, failures, watch = container.demux(stream), 0, watch_for_loss(self.path, stream)
+        for fault in self.early_faults:
+            damaged(fault)
+        while failures < _MAX_FAILURES:
+            with av.logging.Capture() as log:
+                try:
+                    packet, failures = next(packets, None), 0
+                except (av.FFmpegError, OSError) as error:
+                    damaged(error.strerror or "read error")
+                    packets, failures = container.demux(stream), failures + 1
+                    continue
+                except IndexError:  # PyAV, at the end of a file in which a stream appeared late
+                    packet = None
+            for fault in _faults(log, container):
+                damaged(fault)
+            if packet is None:
+                break
+            if watch.lost_before(packet):
+                damaged("data is missing")
+            if packet.size:
+                yield packet
+        if watch.is_cut_short():
+            damaged("the file is cut short")
+
+
+def _faults(log: list[tuple[int, str, str]], container: InputContainer) -> list[str]:
+    own = (entry for entry in log if entry[1] == container.format.name)
+    return [message.strip() for level, _, message in own if level <= av.logging.ERROR]
+
+
+def open_video(path: Path, hwaccel: HWAccel | None = None) -> OpenVideo:
     listen_to_errors()
     # The prefix keeps a colon in the name from being a protocol; the list keeps playlists local.
     options = {"protocol_whitelist": "file", "pattern_type": "none", **DECODER_OPTIONS}
     with av.logging.Capture() as log:
         try:
-            container = av.open(f"file:{path}", options=options, hwaccel=hwaccel, **ANY_TAGS)
+            container = av.open(f"file:{path}", options=options, hwaccel=hwaccel)
         except (av.FFmpegError, OSError) as error:
             if any("moov atom not found" in message for *_, message in log) and _is_mp4(path):
                 cause = "this MP4 has no index (moov atom), as when a recording was not finished"
@@ -42,7 +89,9 @@ def open_video(path: Path, hwaccel: HWAccel | None = None) -> tuple[InputContain
         container.close()
         raise
     stream.codec_context.options = dict(DECODER_OPTIONS)
-    return container, stream
+    # Other demuxers also complain here of tags, which is no damage to the video.
+    early_faults = _faults(log, container) if container.format.name.startswith("matroska") else []
+    return OpenVideo(path, container, stream, early_faults)
 
 
 def _is_mp4(path: Path) -> bool:
@@ -65,44 +114,3 @@ def _main_stream(container: InputContainer, path: Path) -> av.VideoStream:
 
 def _size(stream: av.VideoStream) -> tuple[int, int]:
     return stream.codec_context.width, stream.codec_context.height
-
-
-def read_packets(
-    container: InputContainer, stream: av.VideoStream, damaged: Callable[[str], None]
-) -> Iterator[Packet]:
-    """Every packet that has data. `damaged` is told of each fault, and reading goes on."""
-    packets, failures, continuity = container.demux(stream), 0, None
-    if container.format.name == "mpegts":
-        continuity = Continuity(Path(container.name.removeprefix("file:")), stream.id)
-    while failures < _MAX_FAILURES:
-        with av.logging.Capture() as log:
-            try:
-                packet, failures = next(packets, None), 0
-            except (av.FFmpegError, OSError) as error:
-                damaged(error.strerror or "read error")
-                packets, failures = container.demux(stream), failures + 1
-                continue
-            except IndexError:  # PyAV, at the end of a file in which a stream appeared late
-                packet = None
-        for level, name, message in log:
-            if name == container.format.name and level <= av.logging.ERROR:
-                damaged(message.strip())
-        if packet is None:
-            break
-        if continuity.lost_before(packet) if continuity else packet.is_corrupt:
-            damaged("data is missing")
-        if packet.size:
-            yield packet
-    if _is_cut_short(container, stream):
-        damaged("the file is cut short")
-
-
-def _is_cut_short(container: InputContainer, stream: av.VideoStream) -> bool:
-    kind, index, length = container.format.name, stream.index_entries, container.size or 0
-    if kind.startswith("mov") and len(index):
-        return index[-1].pos + index[-1].size > length
-    if kind == "avi":  # FFmpeg scales the header's duration down to the bytes that it finds
-        return stream.duration is not None and stream.duration < stream.frames
-    if kind == "mpegts":
-        return all(length % size for size in CELL_SIZES)
-    return False

@@ -51,7 +51,7 @@ class DaliFile(VideoFile):
                 if stop.is_set():
                     return
                 self.decoder = "pyav"
-                self.note_fallback("dali", one_line(error))
+                self.note_fallback("dali", one_line(str(error).rpartition("encountered:")[2]))
                 if self.then_nvdec:
                     self.use_nvdec(self.device)
         with closing(super().frames(stop, wanted)) as frames:
@@ -61,8 +61,8 @@ class DaliFile(VideoFile):
         """The time of every frame, if the file is whole and of a kind that DALI reads right."""
         if wanted.start_s > 0:
             raise UnsuitableError("it cannot start in mid-file")
-        container, stream = open_video(self.path)
-        with container:
+        with open_video(self.path) as video:
+            container, stream = video.container, video.stream
             codec, pixels = stream.codec_context.codec.canonical_name, stream.codec_context.pix_fmt
             if codec not in (_CPU_CODECS if self.device == "cpu" else _GPU_CODECS):
                 raise UnsuitableError(f"its codec is {codec}")

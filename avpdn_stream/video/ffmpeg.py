@@ -11,8 +11,6 @@ from avpdn_stream.video.geometry import MAX_PIXELS
 
 # Refuses oversized frames before they are allocated. The margin is for the codec's own padding.
 DECODER_OPTIONS = {"max_pixels": str(int(1.05 * MAX_PIXELS))}
-# PyAV 18 fails on tags that are not UTF-8 unless told otherwise; 19 has no such argument.
-ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 Packet: TypeAlias = "av.Packet[Any]"
 
@@ -44,6 +42,17 @@ def nvdec_obstacle(decoder: av.VideoCodecContext) -> str | None:
     """NVDEC's planes can be reached only as NV12 or P010."""
     if decoder.pix_fmt not in (None, "yuv420p", "yuvj420p", "yuv420p10le"):
         return f"its pixels are {decoder.pix_fmt}"
+    return None
+
+
+def surface_obstacle(frame: av.VideoFrame) -> str | None:
+    """For a frame that NVDEC should have decoded."""
+    if frame.format.name != "cuda":
+        return "the card does not decode this video"
+    try:
+        frame.planes[0].__dlpack__()
+    except NotImplementedError:
+        return "its pixel format has changed"
     return None
 
 

@@ -1,5 +1,6 @@
 """A folder of images, or one image, as a source."""
 
+import logging
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from avpdn_stream.video.selection import EVERYTHING, Selection
 from avpdn_stream.video.source import Source
 from avpdn_stream.video.stills import SUFFIXES, Still, list_images
 
+log = logging.getLogger(__name__)
+
 
 class ImageFolder(Source):
     def __init__(self, path: Path, fps: float | None) -> None:
@@ -20,6 +23,12 @@ class ImageFolder(Source):
             raise SourceError(f"{path}: holds no images ({', '.join(sorted(SUFFIXES))})")
         if next(_readable(self.files), None) is None:
             Still.open(self.files[0])  # raises, with the cause
+        if path.is_dir() and (others := _left_out(path, self.files)):
+            log.info(
+                "%s: not read as images: %s",
+                path,
+                ", ".join(others[:3]) + ", ..." * (len(others) > 3),
+            )
         self.expected_frames = len(self.files)
         self.stills = fps is None
         self.interval_s = 1 / fps if fps else self.interval_s
@@ -45,3 +54,8 @@ def _readable(paths: Sequence[Path]) -> Iterator[Still]:
     for path in paths:
         with suppress(SourceError):
             yield Still.open(path)
+
+
+def _left_out(folder: Path, images: Sequence[Path]) -> list[str]:
+    names = {path.name for path in folder.iterdir()} - {path.name for path in images}
+    return sorted(name for name in names if name[0] != "." and name != "Thumbs.db")

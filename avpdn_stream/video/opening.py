@@ -14,6 +14,7 @@ from avpdn_stream.video.stills import SUFFIXES
 from avpdn_stream.video.urls import RtspUrl, is_url
 
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)  # a name is safe in a path, a URL and a label
+_MISTYPED_URL = re.compile(r"^rtsps?[:/;]|:[^\\]*@", re.IGNORECASE)  # an error must not repeat it
 
 
 def name_sources(sources: Sequence[str | Path]) -> dict[str, Path | RtspUrl]:
@@ -27,7 +28,7 @@ def name_sources(sources: Sequence[str | Path]) -> dict[str, Path | RtspUrl]:
             name, place = match.groups()
         if name in named:
             raise UsageError(f"two sources are named {name}")
-        if re.match(r"rtsps?:(?!//)", place, re.IGNORECASE):
+        if not is_url(place) and _MISTYPED_URL.search(place) and not Path(place).exists():
             raise UsageError("a URL must start with rtsp:// and be given as a string")
         named[name] = RtspUrl.parse(place) if is_url(place) else Path(place).expanduser()
     return named

@@ -8,7 +8,6 @@ import logging
 import math
 import time
 from collections.abc import Generator
-from fractions import Fraction
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 from typing import NamedTuple
@@ -26,7 +25,11 @@ from avpdn_stream.video.urls import RtspUrl
 
 RETRY_S = 0.5
 CONNECT_TIMEOUT_S, READ_TIMEOUT_S = 3.0, 1.5
-MAX_PACKET_AGE_S = 0.5
+# Behind by the first, it skips to a keyframe that has arrived; by the second, it waits for one.
+LATE_S, TOO_LATE_S = 0.25, 2.0
+MAX_JUMP_S = 3.0  # of a timestamp ahead of the clock, before the camera's time is distrusted
+MAX_NVDEC_FAILURES = 50  # in a row
+_JOIN_CLEANLY = ("h264", "hevc")  # other decoders make up pictures until the first keyframe
 _SILENCE = "no answer"
 _REFUSED = (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError)
 
@@ -36,7 +39,7 @@ log = logging.getLogger(__name__)
 class Connected(NamedTuple):
     codec: str
     extradata: bytes | None
-    time_base: Fraction
+    unit_s: float
     nvdec_obstacle: str | None
 
 
@@ -53,6 +56,7 @@ class RtspFeed(Source):
         self.url, self.name, self.transport = url, name, transport
         self._ever_connected = False
         self._trouble: str | None = None
+        self._keyframe_arrived = 0.0
 
     def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
         ffmpeg.listen_to_errors()
@@ -71,7 +75,7 @@ class RtspFeed(Source):
     def _decode(
         self, mail: SimpleQueue[Connected | Received | Exception], stop: Event
     ) -> Generator[Frame, None, None]:
-        clock, index, last_arrived = Clock(self.interval_s), 0, 0.0
+        clock, index, last_arrived, last_stamp_s = Clock(self.interval_s), 0, 0.0, None
         started = behind = False
         while not stop.is_set():
             try:
@@ -81,32 +85,41 @@ class RtspFeed(Source):
             if isinstance(item, Exception):
                 raise item
             if isinstance(item, Connected):
-                decoder, time_base = self._make_decoder(item), item.time_base
-                started = behind = False
+                stream, decoder, failures = item, self._make_decoder(item), 0
+                started, behind = False, stream.codec not in _JOIN_CLEANLY
                 continue
             packet, arrived = item
-            late = time.monotonic() - arrived > MAX_PACKET_AGE_S
+            late = self._is_late(arrived)
             if late and not behind:
                 decoder.flush_buffers()
             behind = late or (behind and not packet.is_keyframe)
             if behind:
-                self.skipped, index = self.skipped + 1, index + 1
+                self.skipped, index = self.skipped + started, index + started
                 continue
             try:
-                frames = decoder.decode(packet)
+                frames, failures = decoder.decode(packet), 0
             except av.FFmpegError:
                 self.errors += started  # joining between keyframes is no error
-                index += started
+                frames, failures, index = [], failures + 1, index + started
+            if self.gpu and (obstacle := _nvdec_trouble(frames, failures)):
+                self.leave_nvdec(obstacle)
+                decoder, behind = self._make_decoder(stream), True
                 continue
             for frame in frames:
-                if not started:
+                stamp_s = None if frame.pts is None else frame.pts * stream.unit_s
+                ahead_s = (stamp_s or 0) - (last_stamp_s or 0) - (arrived - last_arrived)
+                if not started or (None not in (stamp_s, last_stamp_s) and ahead_s > MAX_JUMP_S):
                     clock.restart(arrived - last_arrived)
+                if not started:
                     self._announce(frame, decoder)
-                started, last_arrived = True, arrived
+                started, last_arrived, last_stamp_s = True, arrived, stamp_s
                 self.errors += frame.is_corrupt
-                time_s = clock.tick(None if frame.pts is None else float(frame.pts * time_base))
-                yield Frame(picture_of(frame), index, time_s, arrived=arrived)
+                yield Frame(picture_of(frame), index, clock.tick(stamp_s), arrived=arrived)
                 index += 1
+
+    def _is_late(self, arrived: float) -> bool:
+        age_s = time.monotonic() - arrived
+        return age_s > (LATE_S if self._keyframe_arrived > arrived else TOO_LATE_S)
 
     def _make_decoder(self, stream: Connected) -> av.VideoCodecContext:
         decoder = None
@@ -124,8 +137,6 @@ class RtspFeed(Source):
         return decoder
 
     def _announce(self, frame: av.VideoFrame, decoder: av.VideoCodecContext) -> None:
-        if self.gpu and frame.format.name != "cuda":
-            self.leave_nvdec("the card does not decode this video")
         self.pixel_aspect = float(decoder.sample_aspect_ratio or 1)
         log.info("feed %s: receiving %dx%d %s", self.name, frame.width, frame.height, decoder.name)
 
@@ -161,16 +172,14 @@ class RtspFeed(Source):
             **ffmpeg.DECODER_OPTIONS,
         }
         timeout = CONNECT_TIMEOUT_S, READ_TIMEOUT_S
-        with av.open(
-            self.url.secret, options=options, timeout=timeout, **ffmpeg.ANY_TAGS
-        ) as container:
+        with av.open(self.url.secret, options=options, timeout=timeout) as container:
             stream = next(iter(container.streams.video), None)
-            if stream is None or stream.codec_context is None or stream.time_base is None:
+            if stream is None or stream.codec_context is None or not stream.time_base:
                 return "it offers no video that FFmpeg can decode"
             self.reconnects += self._ever_connected
             self._ever_connected, codec = True, stream.codec_context
             obstacle = ffmpeg.nvdec_obstacle(codec)
-            mail.put(Connected(codec.name, codec.extradata, stream.time_base, obstacle))
+            mail.put(Connected(codec.name, codec.extradata, float(stream.time_base), obstacle))
             arrived = math.inf
             for packet in container.demux(stream):
                 before, arrived = arrived, time.monotonic()
@@ -179,8 +188,16 @@ class RtspFeed(Source):
                     return _SILENCE
                 if packet.size:
                     self._trouble = None
+                    if packet.is_keyframe:
+                        self._keyframe_arrived = arrived
                     mail.put(Received(packet, arrived))
         return "the stream ended"
+
+
+def _nvdec_trouble(frames: list[av.VideoFrame], failures: int) -> str | None:
+    if failures > MAX_NVDEC_FAILURES:
+        return "it fails on every packet"
+    return ffmpeg.surface_obstacle(frames[0]) if frames else None
 
 
 def describe_error(error: av.FFmpegError | OSError) -> str:

@@ -1,15 +1,18 @@
 """Image files as pictures. Imports no video library, so training can use it too."""
 
 import re
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from avpdn_stream.errors import SourceError
 from avpdn_stream.video.geometry import Pixels, Rect, check_frame_size
 
-SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".ppm", ".pgm"}
+# ImageOps.exif_transpose also rewrites the other tags, and fails if one of them is malformed.
+_TURN_OF_TAG = dict(zip(range(2, 9), map(Image.Transpose, (0, 3, 1, 5, 4, 6, 2)), strict=True))
 
 
 def natural_key(name: str) -> list[str | int]:
@@ -21,7 +24,16 @@ def natural_key(name: str) -> list[str | int]:
 def list_images(folder: Path) -> list[Path]:
     # Hidden files include the ._name.jpg that macOS leaves on shares.
     paths = (p for p in folder.iterdir() if p.suffix.lower() in SUFFIXES and p.name[0] != ".")
-    return sorted(filter(Path.is_file, paths), key=lambda p: (natural_key(p.stem), p.name))
+    return sorted(filterfalse(Path.is_dir, paths), key=lambda p: (natural_key(p.stem), p.name))
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Deep grey, which convert() would clip. A 16-bit file often uses only 10 or 12."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    levels = np.asarray(image).clip(0)
+    white = next((top for top in (1, 255, 1023, 4095, 65535) if levels.max() <= top), levels.max())
+    return Image.fromarray((levels * (255 / white)).round().astype(np.uint8))
 
 
 class Still:
@@ -38,10 +50,12 @@ class Still:
         try:
             with Image.open(path) as image:
                 check_frame_size(*image.size, str(path))
-                ImageOps.exif_transpose(image, in_place=True)
-                if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
-                    return cls.of(np.dstack([(np.asarray(image) >> 8).astype(np.uint8)] * 3))
-                return cls(image.convert("RGB"))
+                if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # MPO: a JPEG
+                    raise ValueError("it holds several pictures; save each as a file")
+                image.load()  # which stands a TIFF upright
+                turn = _TURN_OF_TAG.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+                rgb = _eight_bits(image).convert("RGB")
+                return cls(rgb if turn is None else rgb.transpose(turn))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise SourceError(f"{path}: not a readable image: {error}") from error
 

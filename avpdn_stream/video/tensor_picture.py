@@ -69,6 +69,7 @@ class Block:
             resized.append(F.interpolate(crop, (height, width), mode="bilinear", antialias=True))
         channels = torch.cat(resized, 1).permute(0, 2, 3, 1)
         rgb = F.linear(channels, self.colour[:, :3], self.colour[:, 3])
+        rgb = rgb.flip(2) if self.layout.mirrored else rgb
         return rgb.round_().clamp_(0, 255).byte().rot90(self.layout.quarter_turns, (1, 2))
 
 

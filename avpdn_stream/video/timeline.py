@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
-from avpdn_stream.video.container import open_video, read_packets
+from avpdn_stream.video.container import open_video
 from avpdn_stream.video.selection import SLACK_S
 
 
@@ -35,13 +35,12 @@ class Timeline:
         def refuse(fault: str) -> None:
             raise IrregularError(fault)
 
-        container, stream = open_video(path)
-        with container:
-            kind, unit_s = container.format.name, float(stream.time_base or 0)
+        with open_video(path) as video:
+            kind, unit_s = video.container.format.name, float(video.stream.time_base or 0)
             if first_stamp_s is None or not kind.startswith(("mov", "matroska", "mpegts")):
                 raise IrregularError(f"its container is {kind}")
             stamps, keyframes, hidden, latest = [], [], 0, None
-            for packet in read_packets(container, stream, refuse):
+            for packet in video.packets(refuse):
                 if packet.pts is None or (
                     packet.is_keyframe and latest is not None and packet.pts <= latest
                 ):

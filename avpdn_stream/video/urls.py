@@ -13,7 +13,7 @@ _SECRET_IN_PATH = re.compile(r"(pass|pw|token|key|secret|auth)\w*=.*", re.IGNORE
 
 
 def is_url(text: str) -> bool:
-    return "://" in text
+    return "://" in text or bool(_VARIABLE.fullmatch(text))
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class RtspUrl:
     @classmethod
     def parse(cls, text: str) -> "RtspUrl":
         """`${NAME}` stands for that environment variable. No error repeats any of the URL."""
+        if whole := _VARIABLE.fullmatch(text):
+            text = _from_environment(whole)
         if not text.lower().startswith(("rtsp://", "rtsps://")):
             raise UsageError("a URL must start with rtsp:// or rtsps://, after any NAME=")
         shown = _without_secrets(text)
@@ -33,8 +35,23 @@ class RtspUrl:
                 "percent-encode a password (%40 for @, %23 for #, %2F for /, %3F for ?), "
                 "or put it in the environment and write ${NAME}"
             )
-        scheme, _, rest = text.partition("://")
-        return cls(shown, f"{scheme.lower()}://{_VARIABLE.sub(_from_environment, rest)}")
+        return cls(shown, _expanded(text))
+
+
+def _expanded(text: str) -> str:
+    """Values are percent-encoded in the user, the password and the query, and nowhere else."""
+
+    def expand(part: str, safe: str | None = None) -> str:
+        if safe is None:
+            return _VARIABLE.sub(_from_environment, part)
+        return _VARIABLE.sub(lambda match: quote(_from_environment(match), safe), part)
+
+    parts = urlsplit(text)
+    credentials, at, host = parts.netloc.rpartition("@")
+    netloc = expand(credentials, "" if ":" in credentials else ":") + at + expand(host)
+    return parts._replace(
+        netloc=netloc, path=expand(parts.path), query=expand(parts.query, "")
+    ).geturl()
 
 
 def _without_secrets(text: str) -> str | None:
@@ -45,7 +62,9 @@ def _without_secrets(text: str) -> str | None:
     except ValueError:
         return None
     # A later @ means that a bare / ? or # has cut the password short, and part of it would show.
-    if not parts.hostname or "@" in parts.path + parts.fragment + parts.query * (not parts.path):
+    if not parts.hostname or "@" in parts.path + parts.fragment + parts.query * (
+        "@" not in parts.netloc
+    ):
         return None
     path = _SECRET_IN_PATH.sub(r"\1=...", parts.path)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
@@ -54,4 +73,4 @@ def _without_secrets(text: str) -> str | None:
 def _from_environment(match: re.Match[str]) -> str:
     if match[1] not in os.environ:
         raise UsageError(f"a URL needs the environment variable {match[1]}, which is not set")
-    return quote(os.environ[match[1]], safe="")
+    return os.environ[match[1]]
