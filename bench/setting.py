@@ -23,13 +23,15 @@ def describe_machine():
 def recording(width, height, megabits, frames):
     """Synthetic H.264 at 25 frames/s, with the grain that makes it use its bit rate."""
 
+    length = min(LOOP, frames)
+
     def make_loop(path):
         write_synthetic_clip(
-            path, width=width, height=height, frames=LOOP, bit_rate=megabits * 10**6
+            path, width=width, height=height, frames=length, bit_rate=megabits * 10**6
         )
 
     def repeat(path):
-        loop = cached("loop.mp4", (width, height, megabits), make_loop)
+        loop = cached("loop.mp4", (width, height, megabits, length), make_loop)
         with av.open(str(loop)) as source, av.open(str(path), "w") as target:
             stream = target.add_stream_from_template(source.streams.video[0])
             for start in range(0, frames, LOOP):

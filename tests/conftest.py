@@ -1,8 +1,17 @@
 import os
+from importlib.util import find_spec
 
 import pytest
 
 from avpdn_stream.resources import DEFAULT_WEIGHTS
+
+
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` must also work on a machine that has only torch, timm and pytest."""
+    if config.getoption("markexpr") == "gpu" and collection_path.name.startswith("test_"):
+        wanted = ("test_gpu.py", "test_formats.py") if find_spec("av") else ("test_gpu.py",)
+        return collection_path.name not in wanted or None
+    return None
 
 
 @pytest.fixture(scope="session", autouse=True)

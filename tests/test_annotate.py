@@ -64,7 +64,7 @@ def test_odd_sizes_gain_a_pixel_for_browsers(tmp_path):
 )
 def test_the_overlay_never_covers_a_polyp(corners, confirmed):
     image = Image.fromarray(screen(0))
-    draw_boxes(image, [Box(xyxy, 0.9, "polyp", 1, confirmed) for xyxy in corners])
+    draw_boxes(image, [Box(xyxy, 0.9, "polyp", n, confirmed) for n, xyxy in enumerate(corners)])
     changed = (np.asarray(image) != screen(0)).any(2)
     assert changed.sum() > 100
     assert not any(changed[y1:y2, x1:x2].any() for x1, y1, x2, y2 in corners)

@@ -105,9 +105,9 @@ def test_other_results_are_neither_trusted_nor_replaced(tmp_path, shipped):
 
 
 CRASHING_DECODER = """
-import os, signal, av
+import signal, av
 real = av.open
-av.open = lambda f, **o: os.kill(os.getpid(), signal.SIGSEGV) if "crash" in f else real(f, **o)
+av.open = lambda f, **o: signal.raise_signal(signal.SIGSEGV) if "crash" in f else real(f, **o)
 """
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -61,7 +62,10 @@ def ray_hosts(address: str, device: str) -> Iterator[list[RayHost]]:
         raise UsageError("with --ray, Ray assigns the GPUs: give --device auto, cuda or cpu")
     require_extra("ray")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == "local":  # despite its name, this keeps Ray on loopback on Linux too
+    if address == "local":
+        # A token for this run alone: Ray would otherwise store one in the home folder.
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+        # Despite its name, this keeps Ray on loopback on Linux too.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
     import ray
 

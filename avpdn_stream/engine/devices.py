@@ -41,7 +41,7 @@ def _gpu_obstacle(index: int) -> str | None:
 
 def describe_device(device: str) -> str:
     if device == "cpu":
-        return f"{platform.machine()}, {usable_cores()} cores"
+        return f"{platform.machine()}, usable cores: {usable_cores()}"
     import torch
 
     card = torch.cuda.get_device_properties(device)

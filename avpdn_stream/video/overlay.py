@@ -23,7 +23,10 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float = 1.0) -> 
     insides = [[round(edge * scale) for edge in box.xyxy] for box in boxes]
     untouched = [image.crop((x1, y1, x2, y2)) for x1, y1, x2, y2 in insides]
     draw = ImageDraw.Draw(image)
-    for box, (x1, y1, x2, y2) in reversed(list(zip(boxes, insides, strict=True))):
+    firsts: dict[object, tuple[Box, list[int]]] = {}  # several boxes on one polyp are drawn as one
+    for box, inside in zip(boxes, insides, strict=True):
+        firsts.setdefault(box if box.track_id is None else box.track_id, (box, inside))
+    for box, (x1, y1, x2, y2) in reversed(firsts.values()):
         gap, colour = 3 * unit, CONFIRMED if box.confirmed else UNCONFIRMED
         x1, y1, x2, y2 = x1 - gap, y1 - gap, x2 + gap, y2 + gap
         share, width = (0.5, unit * 3 // 2) if box.confirmed else (0.2, unit)
@@ -36,10 +39,10 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float = 1.0) -> 
             for corner in corners:
                 draw.line(corner, ink, thickness, joint="curve")
         text = f"{box.label} {box.score:.2f}" + f" #{box.track_id}" * box.confirmed
-        font = _font(7 * unit)
+        font = _font(8 * unit)
         left = max(0, min(x1, image.width - draw.textlength(text, font)))
-        top = y1 - 10 * unit if y1 >= 10 * unit else y2 + 2 * unit
-        draw.text((left, top), text, colour, font, stroke_width=unit // 2 + 1, stroke_fill="black")
+        top = y1 - 11 * unit if y1 >= 11 * unit else y2 + 2 * unit
+        draw.text((left, top), text, colour, font, stroke_width=unit // 2, stroke_fill="black")
     # One box's frame or label may have crossed another's polyp.
     for patch, (x1, y1, _, _) in zip(untouched, insides, strict=True):
         image.paste(patch, (x1, y1))
