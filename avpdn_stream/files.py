@@ -1,5 +1,6 @@
 """Writing files without losing what is there."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -48,3 +49,14 @@ def check_output(path: Path, *, overwrite: bool) -> None:
 def printable(name: str) -> str:
     """A file name from an old share may hold bytes that are not UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def fingerprint(path: Path) -> str:
+    """Of the size and of samples all through: quick, and enough to tell recordings apart."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for sample in range(16):
+            file.seek(sample * size // 16)
+            digest.update(file.read(1 << 16))
+    return digest.hexdigest()

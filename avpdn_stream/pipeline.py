@@ -143,6 +143,9 @@ class Pipeline:
                 self._report_sightings(outputs)
                 if result:
                     yield result if self._pixels else replace(result, picture=None)
+            for feed in self.feeds:
+                if feed.read_to_end and not feed.decoded:
+                    log.warning("%s: --start, --end and --every leave no frame", feed.source.label)
             if runner.finished and (errors := [feed.error for feed in self.feeds if feed.error]):
                 raise SourceError(errors[-1])
 

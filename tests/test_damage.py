@@ -100,6 +100,12 @@ def test_a_transport_stream_padded_to_a_disk_block_is_whole(tmp_path):
     assert marker_pipeline(path).run() == "complete"
 
 
+def test_a_capture_that_begins_in_mid_cell_is_whole(tmp_path):
+    path = whole_clip(tmp_path, "ts")
+    path.write_bytes(path.read_bytes()[5000:])
+    assert marker_pipeline(path).run() == "complete"
+
+
 def test_a_fault_on_the_card_is_not_blamed_on_the_file(clip, monkeypatch):
     monkeypatch.setattr(ffmpeg, "nvdec", lambda device: None)
     troubles = iter([None] * 7 + ["out of memory"])

@@ -265,14 +265,14 @@ def test_a_starved_encoder_does_not_hide_a_freeze(clip, tmp_path):
     grain = np.random.default_rng(0).normal(0, 4, (720, 1280, 1))
     picture = (screen(0, 1280, 720) + grain).clip(0, 255).astype(np.uint8)
     starved = LOW_DELAY | {"maxrate": "1M", "bufsize": "1M", "g": "25"}
-    path = write_clip(tmp_path / "a.mp4", pictures=[picture] * 110, options=starved)
+    path = write_clip(tmp_path / "a.mp4", pictures=[picture] * 160, options=starved)
     feed, states = marker_pipeline(clip).feeds[0], []
     for result in marker_pipeline(path, pixels=True):
         feed.watch_for_freezing(result.picture.stretch(result.roi, 256, 256), result.time_s)
         feed.count_result(0)
         states.append(feed.frozen)
     assert not any(states[:50])
-    assert all(states[75:])
+    assert all(states[100:])  # the encoder takes a second or two to reach its quality
 
 
 def test_a_hiccup_does_not_cost_the_wait_for_a_keyframe(server, tmp_path):

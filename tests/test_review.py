@@ -46,6 +46,18 @@ def test_cards_show_the_best_frame_and_only_its_picture_area(video, tmp_path, ro
         assert np.median(rows) / 2 == pytest.approx(np.mean(marker_box(frame)[1::2]), abs=1.5)
 
 
+@pytest.mark.parametrize("colour", [(225, 215, 190), (255, 255, 255)])
+def test_a_light_panel_that_touches_the_picture_is_cut_off(tmp_path, colour):
+    pixels = screen(0, 640, 360)
+    pixels[:, :192] = colour
+    pixels[100:108, 20:170] = (0, 200, 0)  # the name
+    avpdn(
+        "report", store(write_clip(tmp_path / "a.mp4", pictures=[pixels] * 8), tmp_path / "a.jsonl")
+    )
+    (card,) = pictures_in(tmp_path / "a.html")
+    assert card.shape[1] / card.shape[0] == pytest.approx(436 / 360, abs=0.05)
+
+
 def test_a_batchs_pages_in_a_browser(video, page, tmp_path):
     rows = [Row("=1+1.mp4", "failed", "<i>not</i> a video")]
     for name in ("a/<b>.mp4", "a/100% #1.mp4"):
@@ -77,7 +89,7 @@ def test_no_polyp_and_no_recording(tmp_path, clip):
     (moved := tmp_path / "b.mp4").write_bytes(clip.read_bytes())
     out = store(moved, tmp_path / "moved.jsonl")
     moved.unlink()
-    assert "no pictures" in avpdn("report", out).stderr
+    assert "pictures are missing" in avpdn("report", out).stderr
     assert "1 sighting" in (tmp_path / "moved.html").read_text()
     assert "not the recording" in avpdn("report", out, "--overwrite", "--source", plain).stderr
     avpdn("report", out, "--overwrite", "--source", clip)

@@ -10,7 +10,7 @@ from PIL import Image
 from avpdn_stream import Settings
 from avpdn_stream.errors import UsageError
 from avpdn_stream.video.decoding import Decoding
-from tests.clips import remux, write_clip
+from tests.clips import packet_spans, remux, write_clip
 from tests.marker import marker_pipeline, screen
 
 UNEVEN = [10 + Fraction(index * index, 1000) + Fraction(index, 50) for index in range(45)]
@@ -23,6 +23,7 @@ KINDS = {
     "mpeg2.ts": {"codec": "mpeg2video", "options": {"bf": "2"}},
     "a.avi": {"codec": "mpeg4"},
     "a.h264": {},
+    "refresh.mp4": {"options": {"x264-params": "intra-refresh=1:bframes=0"}},
     "a.webm": {"codec": "libvpx-vp9"},
 }
 
@@ -73,3 +74,15 @@ def test_images(tmp_path):
 @pytest.mark.parametrize(("text", "seconds"), [("90", 90), ("1:30.5", 90.5), ("1:00:01", 3601)])
 def test_times(text, seconds):
     assert Settings(start=text).selection.start_s == seconds
+
+
+def test_damage_near_the_start_of_a_part_in_a_variable_rate_file(tmp_path):
+    path = write_clip(tmp_path / "a.mp4", count=45, times_s=UNEVEN, options={"bf": "0"})
+    data, (start, _) = bytearray(path.read_bytes()), packet_spans(path)[24]
+    data[start : start + 5] = b"\xff" * 5
+    path.write_bytes(data)
+    whole = [(result.frame, result.time_s) for result in marker_pipeline(path)]
+    assert [frame for frame, _ in whole] == [frame for frame in range(45) if frame != 24]
+    for first in (26, 40):
+        part = marker_pipeline(path, start=whole[first][1])
+        assert [(result.frame, result.time_s) for result in part] == whole[first:]

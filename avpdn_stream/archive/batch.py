@@ -1,6 +1,7 @@
 """Hands recordings to workers, and outlives the workers that crash."""
 
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -38,7 +39,8 @@ class Batch:
         self.rows = {each.name: Row(each.name, "pending") for each in recordings}
         self.skipped: set[str] = set()
         self._sizes = {each.name: _size(each) for each in recordings}
-        self._waiting = deque(recordings)
+        # Those with results first, so that the summary soon accounts for them.
+        self._waiting = deque(sorted(recordings, key=lambda each: not os.path.exists(each.out)))
         self._ready: set[Host] = set()
         self._announced: set[str] = set()
         self._stopping = False

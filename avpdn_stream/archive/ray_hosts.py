@@ -17,6 +17,8 @@ from avpdn_stream.extras import require_extra
 CORES_PER_MODEL = 4
 _CALLS_AT_ONCE = 256  # more than any number of jobs, so that `progress` always gets through
 
+log = logging.getLogger(__name__)
+
 
 class _Actor(Worker):
     def __init__(self, cores: int | None) -> None:
@@ -77,7 +79,9 @@ def ray_hosts(address: str, device: str) -> Iterator[list[RayHost]]:
     except (ConnectionError, ValueError, RuntimeError) as error:
         raise AvpdnError(f"cannot use Ray at {address}: {one_line(error)}") from error
     try:
-        yield _share_out([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
+        hosts = _share_out([node["Resources"] for node in ray.nodes() if node["Alive"]], device)
+        log.info("asking Ray for workers, up to %d; each starts once there is room", len(hosts))
+        yield hosts
     finally:
         ray.shutdown()
 

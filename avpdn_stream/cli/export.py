@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from avpdn_stream.cli.options import PATH, feed_and_threshold, setting_options
+from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.errors import UsageError
 
@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
     help="onnx takes weights, by default the shipped ones. The others take results.",
 )
 @click.option("--out", required=True, type=PATH, help="The file to write; for yolo, a new folder.")
-@feed_and_threshold
+@feed_option
+@threshold_option
 @setting_options("overwrite")
 def export(
     stored: Path | None,

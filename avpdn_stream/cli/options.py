@@ -46,9 +46,8 @@ def given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def feed_and_threshold(command: Command) -> Command:
-    """For commands that read stored results."""
-    command = click.option(
-        "--threshold", type=click.FloatRange(0, 1), help="Leave out boxes that score lower."
-    )(command)
-    return click.option("--feed", metavar="NAME", help="One of several feeds in the file.")(command)
+# For commands that read stored results.
+feed_option = click.option("--feed", metavar="NAME", help="One of several feeds in the file.")
+threshold_option = click.option(
+    "--threshold", type=click.FloatRange(0, 1), help="Leave out boxes that score lower."
+)

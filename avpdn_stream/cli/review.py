@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from avpdn_stream.cli.options import PATH, feed_and_threshold, setting_options
+from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar
 from avpdn_stream.errors import AvpdnError, UsageError
@@ -17,10 +17,16 @@ log = logging.getLogger(__name__)
 @click.argument("results", metavar="boxes.jsonl|OUT", type=PATH)
 @click.option("--out", type=PATH, help="The page.  [default: beside the results]")
 @click.option("--source", type=PATH, help="The recording, or a batch's DIR, if it has moved.")
+@feed_option
 @click.option("--pictures/--no-pictures", default=True, help="Show each sighting's best frame.")
 @setting_options("overwrite")
 def report(
-    results: Path, out: Path | None, source: Path | None, pictures: bool, overwrite: bool | None
+    results: Path,
+    out: Path | None,
+    source: Path | None,
+    feed: str | None,
+    pictures: bool,
+    overwrite: bool | None,
 ) -> None:
     """Write an HTML page to review: a timeline of scores, and a card for each sighting.
 
@@ -45,7 +51,7 @@ def report(
     else:
         stored, out = StoredResults(results), out or results.with_suffix(".html")
         check_outputs([out], [*stored.inputs, *filter(None, [source])], overwrite=bool(overwrite))
-        write_report(stored, out, source=source, pictures=pictures)
+        write_report(stored, out, source=source, pictures=pictures, only=feed)
     log.info("wrote %s", out)
 
 
@@ -53,7 +59,8 @@ def report(
 @click.argument("results", metavar="boxes.jsonl", type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="FILE.mp4", help="The video to write.")
 @click.option("--source", type=PATH, help="The recording, if it has moved.")
-@feed_and_threshold
+@feed_option
+@threshold_option
 @setting_options("overwrite")
 def annotate(
     results: Path,

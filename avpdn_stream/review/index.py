@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
+from avpdn_stream.archive.provenance import FINISHED
 from avpdn_stream.archive.summary import read_summary
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.files import check_output, printable
@@ -21,11 +22,11 @@ class BatchReport:
         self.out_dir, self.rows = out_dir, read_summary(out_dir)
         written = (path.relative_to(out_dir) for path in out_dir.rglob("*.jsonl"))
         by_name = {printable(path.with_suffix("").as_posix()): path for path in written}
-        # Results in conflict are another run's, whatever this batch's row says of the recording.
+        # Beside a row with any other status, results may be left from another run.
         self.results = {
             row["file"]: by_name[row["file"]]
             for row in self.rows
-            if row["file"] in by_name and row["status"] != "conflict"
+            if row["file"] in by_name and row["status"] in FINISHED
         }
         self.failures: list[str] = []
         for path in (Path(NAME), *self.results.values()):

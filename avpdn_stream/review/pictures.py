@@ -31,7 +31,7 @@ def reopen_source(stored: StoredResults, feed: str, given: Path | None) -> Sourc
         if (given := next(filter(Path.exists, places), None)) is None:
             raise SourceError(f"{places[0]}: is no longer there; give --source")
     source = open_source(feed, given, fps=stored.run.get("settings", {}).get("fps"))
-    if about.get("size") not in (None, given.stat().st_size):
+    if about.get("fingerprint") not in (None, source.fingerprint):
         raise SourceError(f"{given}: is not the recording that the results were made from")
     return source
 

@@ -1,6 +1,7 @@
 """The page that an endoscopist reviews in place of the video."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from avpdn_stream.errors import SourceError
@@ -15,28 +16,39 @@ from avpdn_stream.review.thumbnails import thumbnail
 log = logging.getLogger(__name__)
 
 
-def write_report(stored: StoredResults, out: Path, *, source: Path | None, pictures: bool) -> None:
-    feeds, body = gather(stored), []
+def write_report(
+    stored: StoredResults,
+    out: Path,
+    *,
+    source: Path | None,
+    pictures: bool,
+    only: str | None = None,
+) -> None:
+    feeds, body = gather(stored.select(only, None, one=source is not None)), []
     if stored.status != "complete":
         body.append(_warning(f"Status: {stored.status}. Part of the video may be left out."))
     for about in stored.run.get("sources", ()):
+        if only not in (None, about["feed"]):
+            continue
         body += [_warning(f"Feed {about['feed']} is damaged {place}") for place in about["damage"]]
         if about["feed"] not in feeds:
             body.append(_warning(f"No frame of feed {about['feed']} was examined."))
+        elif stored.run["settings"]["threshold"] > stored.run["settings"]["alert_threshold"]:
+            counted = f"The run counted {about['sightings']} sightings in feed {about['feed']}."
+            body.append(_warning(f"{counted} Those below the threshold have no card."))
     for number, (feed, findings) in enumerate(feeds.items()):
         if len(feeds) > 1:
             body.append(f"<h2>Feed {text(feed)}</h2>")
         images: dict[int, str | None] = {}
         if pictures and findings.cards:
             try:
-                images = _thumbnails(stored, feed, findings, source)
+                for frame, image in _thumbnails(stored, feed, findings, source):
+                    images[frame] = image
             except SourceError as error:
                 if source:
                     raise
-                log.warning("no pictures: %s", error)
-                body.append(
-                    _warning("There are no pictures, because the recording is not at hand.")
-                )
+                log.warning("pictures are missing: %s", error)
+                body.append(_warning(f"Pictures are missing: {str(error).rpartition(': ')[2]}"))
         body.append(_section(stored, findings, images, f"feed{number}-"))
     write_page(out, stored.path.name.removesuffix(".jsonl"), "\n".join(body))
 
@@ -47,11 +59,11 @@ def _warning(message: str) -> str:
 
 def _thumbnails(
     stored: StoredResults, feed: str, findings: Findings, given: Path | None
-) -> dict[int, str | None]:
+) -> Iterator[tuple[int, str | None]]:
     source = reopen_source(stored, feed, given)
     best = {card.best.frame: card.best for card in findings.cards}
     results = with_pictures((best[frame] for frame in sorted(best)), source)
-    return {result.frame: thumbnail(result, source.pixel_aspect) for result in results}
+    return ((result.frame, thumbnail(result, source.pixel_aspect)) for result in results)
 
 
 def _section(

@@ -9,6 +9,7 @@ from typing import Any
 from avpdn_stream.errors import AvpdnError, UsageError, one_line
 from avpdn_stream.results import FORMAT_VERSION, Result
 from avpdn_stream.sinks.paths import run_file_of
+from avpdn_stream.video.stills import list_images
 
 log = logging.getLogger(__name__)
 
@@ -68,8 +69,9 @@ class StoredResults:
     @property
     def inputs(self) -> list[Path]:
         """The files that an output must never replace."""
-        sources = (Path(each["path"]) for each in self.run.get("sources", ()) if each["path"])
-        return [self.path, *filter(None, [run_file_of(self.path)]), *sources]
+        sources = [Path(each["path"]) for each in self.run.get("sources", ()) if each["path"]]
+        images = (image for source in sources if source.is_dir() for image in list_images(source))
+        return [self.path, *filter(None, [run_file_of(self.path)]), *sources, *images]
 
     def source_of(self, feed: str) -> dict[str, Any]:
         """What the run file says of it, if anything."""

@@ -4,23 +4,43 @@ import base64
 import io
 from dataclasses import replace
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from avpdn_stream.results import Result
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.overlay import draw_boxes
-from avpdn_stream.video.picture import look_for_area, on_host, whole
+from avpdn_stream.video.picture import look_for_area, on_host
 
 HEIGHT = 360
+_SIDE, _TEXT = 192, 10  # lines that are examined, and how many in a row may be taken up by text
 
 
 def _area_without_text(result: Result) -> Rect | None:
-    """`roi` alone will not do: it may be the whole screen, given so or for want of a picture."""
+    """`roi` alone will not do: it may be the whole screen, or take in a white or beige panel."""
     assert result.picture is not None
-    if finding := look_for_area(result.picture):
-        area = finding.area & result.roi
-        return area if min(area.width, area.height) >= 2 else None
-    return None if result.roi == whole(result.picture) else result.roi
+    finding = look_for_area(result.picture)
+    if finding is None or not (area := finding.area & result.roi).size:
+        return None
+    pixels = on_host(result.picture.stretch(area, _SIDE, _SIDE)).astype(int)
+    (x1, x2), (y1, y2) = _without_panels(pixels.swapaxes(0, 1)), _without_panels(pixels)
+    area = Rect(*map(round, area.place(np.array([x1, y1, x2, y2], "f4") / _SIDE)))
+    return area if min(area.width, area.height) >= 2 else None
+
+
+def _without_panels(lines: NDArray[np.int_]) -> tuple[int, int]:
+    """The span that is left once lines of mostly one colour, not black, are cut from both ends."""
+    colours = np.median(lines, 1, keepdims=True)
+    flat = ((np.abs(lines - colours).max(2) <= 1).mean(1) > 0.5) & (colours.max((1, 2)) > 30)
+
+    def panel_width(from_edge: NDArray[np.bool_]) -> int:
+        width = 0
+        while from_edge[width : width + _TEXT].any():
+            width += 1
+        return width
+
+    return panel_width(flat), _SIDE - panel_width(flat[::-1])
 
 
 def thumbnail(result: Result, pixel_aspect: float) -> str | None:

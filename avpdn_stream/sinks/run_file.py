@@ -99,7 +99,7 @@ def _describe(feeds: Sequence[Feed]) -> dict[str, Any]:
                 "feed": feed.name,
                 "source": feed.source.label,
                 "path": feed.source.path and str(feed.source.path.absolute()),
-                "size": feed.source.size,
+                "fingerprint": feed.source.fingerprint,
                 "decoder": feed.source.decoder,
                 "fallbacks": feed.source.fallbacks,
                 "frames": {count: getattr(feed, count) for count in _COUNTS},

@@ -13,7 +13,7 @@ class Inbox:
     def __init__(self, feeds: Sequence[Feed], room: int) -> None:
         self._room = room  # for each file
         self._waiting: dict[Feed, deque[Job]] = {feed: deque() for feed in feeds}
-        self._turns: deque[Feed] = deque()  # the feeds that have a frame waiting
+        self._turns = list(feeds)  # the one served longest ago comes first
         self._running = len(feeds)
         self._closed = False
         self._changed = Condition()
@@ -36,8 +36,6 @@ class Inbox:
                 waiting[0] = job
                 feed.discarded += 1
             else:
-                if not waiting:
-                    self._turns.append(feed)
                 waiting.append(job)
                 self._changed.notify_all()
 
@@ -45,12 +43,12 @@ class Inbox:
         """Waits for at least one frame. Empty once there will be no more."""
         jobs: list[Job] = []
         with self._changed:
-            self._changed.wait_for(lambda: self._turns or self._closed or not self._running)
-            while self._turns and len(jobs) < most:
-                feed = self._turns.popleft()
+            self._changed.wait_for(lambda: len(self) or self._closed or not self._running)
+            for _ in range(min(most, len(self))):
+                feed = next(feed for feed in self._turns if self._waiting[feed])
                 jobs.append(self._waiting[feed].popleft())
-                if self._waiting[feed]:
-                    self._turns.append(feed)
+                self._turns.remove(feed)
+                self._turns.append(feed)
             self._changed.notify_all()
         return jobs
 

@@ -21,7 +21,7 @@ class Decoding:
         # AVI has no display times, only slots: the nth frame shown takes the nth slot.
         self._slots = deque[int | None]() if video.container.format.name == "avi" else None
         self._started = False  # a recording may begin between keyframes, which is no damage
-        self._stamped = True
+        self._stamped = self._has_every_packet = True
         self._outstanding = Outstanding(video.stream.codec_context.name)
 
     def frames(self, entry: Entry | None = None) -> Generator[Stamped, None, None]:
@@ -37,9 +37,19 @@ class Decoding:
         if self._outstanding.ends_without_one():
             self.damaged("a frame is missing")
 
+    def count_between(self, first_s: float, last_s: float) -> int | None:
+        if not (self._stamped and self._has_every_packet):
+            return None
+        unit_s = float(self.stream.time_base or 1)
+        return self._outstanding.count_between(round(first_s / unit_s), round(last_s / unit_s))
+
     def _decode(self, entry: Entry | None) -> Iterator[av.VideoFrame]:
+        def packets_lost(fault: str) -> None:
+            self._has_every_packet = False
+            self.damaged(fault)
+
         # An entry comes from a timeline, which has vouched for the packets.
-        packets = self.video.packets((lambda fault: None) if entry else self.damaged)
+        packets = self.video.packets((lambda fault: None) if entry else packets_lost)
         if entry:
             with suppress(av.FFmpegError):
                 self.video.container.seek(entry.seek_stamp, stream=self.stream)

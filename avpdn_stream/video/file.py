@@ -1,5 +1,6 @@
 """A video file decoded by PyAV, in software or with NVDEC."""
 
+import math
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ import av
 
 from avpdn_stream.cores import usable_cores
 from avpdn_stream.errors import SourceError, one_line
+from avpdn_stream.files import fingerprint
 from avpdn_stream.video import ffmpeg
 from avpdn_stream.video.av_picture import AvPicture, picture_of
 from avpdn_stream.video.container import OpenVideo, open_video
@@ -25,7 +27,8 @@ from avpdn_stream.video.timeline import Entry, IrregularError, Timeline
 PREVIEW_PICTURES = 8
 
 
-class _NvdecError(Exception): ...
+class _ShortcutError(Exception):
+    """NVDEC or a seek met trouble. Plain decoding from the start tells whether the file is bad."""
 
 
 class VideoFile(Source):
@@ -33,13 +36,15 @@ class VideoFile(Source):
         """Raises SourceError unless at least one frame can be decoded."""
         super().__init__(str(path), "pyav")
         self.path: Path = path
-        self.files, self.size = [path], path.stat().st_size
+        self.files, self.fingerprint = [path], fingerprint(path)
         self._timeline: Timeline | None = None
         self.irregularity: str | None = None  # why there is no timeline
         with open_video(path) as video:
             container, stream = video.container, video.stream
             self.interval_s = ffmpeg.frame_interval_s(stream)
             self.duration_s = (container.duration or 0) / av.time_base
+            if container.format.name.startswith("mov"):  # others may be joined, or guessed at
+                self.end_s = self.duration_s or math.inf
             self.expected_frames = stream.frames or round(self.duration_s / self.interval_s) or None
             self._nvdec_obstacle = ffmpeg.nvdec_obstacle(stream.codec_context)
             first = next(Decoding(video, lambda fault: None).frames(), None)
@@ -60,7 +65,7 @@ class VideoFile(Source):
         except (SourceError, RuntimeError) as error:
             if not self.gpu:
                 raise
-            raise _NvdecError(error.__cause__ or error) from error
+            raise _ShortcutError(error.__cause__ or error) from error
         if not self.gpu:
             video.stream.codec_context.thread_type = "AUTO"
             video.stream.codec_context.thread_count = min(MAX_THREADS, usable_cores())
@@ -78,12 +83,14 @@ class VideoFile(Source):
                             yield frame
                         elif stop.is_set():
                             return
-            except _NvdecError as error:  # software decoding tells a bad file from a bad card
-                self.leave_nvdec(one_line(error))
-                continue
-            if last >= 0 or entry is None:
-                return
-            entry = None  # the seek missed
+                if last >= 0 or entry is None:
+                    return
+                raise _ShortcutError("a seek missed")
+            except _ShortcutError as error:
+                if self.gpu:
+                    self.leave_nvdec(one_line(error))
+                else:
+                    entry, self._timeline, self.irregularity = None, None, str(error)
 
     def timeline(self, stop: Event) -> Timeline | None:
         """Reads the whole file, once."""
@@ -97,10 +104,10 @@ class VideoFile(Source):
         return self._timeline
 
     def _frames(self, entry: Entry | None) -> Generator[Frame, None, None]:
-        def leave_to_software(fault: str) -> None:
-            raise _NvdecError(fault)
+        def give_up(fault: str) -> None:
+            raise _ShortcutError(fault)
 
-        numbering = Numbering(self.interval_s, leave_to_software if self.gpu else self.note_damage)
+        numbering = Numbering(self.interval_s, give_up if self.gpu or entry else self.note_damage)
         if entry:
             numbering.clock.tick(self._first_stamp_s)
             numbering.index = entry.index_wanted - 1
@@ -109,9 +116,11 @@ class VideoFile(Source):
         start_s = None if start is None else start * unit_s
         decoding = Decoding(video, numbering.damaged)
         with video, closing(decoding.frames(entry)) as decoded:
-            for frame, index, time_s in numbering.number(decoded, start_s):
+            for frame, index, time_s in numbering.number(decoded, start_s, decoding.count_between):
+                if entry and index == entry.index_wanted and frame.pts != entry.stamp_wanted:
+                    give_up("its keyframes do not all give a picture")
                 if self.gpu and (obstacle := ffmpeg.surface_obstacle(frame)):
-                    raise _NvdecError(obstacle)
+                    raise _ShortcutError(obstacle)
                 yield Frame(picture_of(frame), index, time_s)
 
     def preview(self) -> Iterator[AvPicture]:

@@ -32,7 +32,7 @@ class ImageFolder(Source):
         self.expected_frames = len(self.files)
         self.stills = fps is None
         self.interval_s = 1 / fps if fps else self.interval_s
-        self.path, self.duration_s = path, len(self.files) / fps if fps else 0.0
+        self.path, self.end_s = path, len(self.files) * self.interval_s
 
     def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
         for index, path in enumerate(self.files):

@@ -29,9 +29,15 @@ class Numbering:
         return self._last_fault is not None and self.index - self._last_fault <= DAMAGE_REACH
 
     def number(
-        self, decoded: Iterable[Stamped], start_s: float | None
+        self,
+        decoded: Iterable[Stamped],
+        start_s: float | None,
+        count_between: Callable[[float, float], int | None],
     ) -> Iterator[tuple[av.VideoFrame, int, float]]:
-        """`start_s` is the stream's first stamp, which counts even if its frame is lost."""
+        """`start_s` is the stream's first stamp, which counts even if its frame is lost.
+
+        `count_between` gives the number of packets between two stamps, if it knows.
+        """
         clock = self.clock
         for frame, stamp_s in self._in_order(decoded):
             lost_start = self._near_fault and clock.now_s is None
@@ -44,7 +50,9 @@ class Numbering:
                 self.index = 0
             before_s, time_s, step = clock.now_s, clock.tick(stamp_s), 1
             if self._near_fault and before_s is not None:  # lost frames leave a gap in the numbers
-                step = max(1, round((time_s - before_s) / clock.interval_s))
+                gap_s = time_s - before_s
+                lost = None if stamp_s is None else count_between(stamp_s - gap_s, stamp_s)
+                step = max(1, round(gap_s / clock.interval_s)) if lost is None else 1 + lost
             self.index += step
             if self._last_fault is not None:
                 self._last_fault += step - 1

@@ -3,6 +3,7 @@
 from collections import deque
 
 import av
+from av.video.frame import PictureType
 
 from avpdn_stream.video.ffmpeg import Packet
 
@@ -20,6 +21,7 @@ class Outstanding:
         self._awaited: set[int | None] = set()
         self._due: set[int] = set()  # those of them that are sure to give a frame
         self._keyframe: int | None = None
+        self._first = True
 
     def add(self, packet: Packet) -> None:
         self._keep(packet)
@@ -47,7 +49,13 @@ class Outstanding:
             return False
         reached = {stamp for stamp in self._due if stamp <= frame.pts}
         self._due -= reached
-        return bool(reached - {frame.pts})
+        # With intra refresh, the first picture is whole only some frames after its "keyframe".
+        refreshing, self._first = self._first and frame.pict_type != PictureType.I, False
+        return bool(reached - {frame.pts}) and not refreshing
+
+    def count_between(self, first: int, last: int) -> int | None:
+        stamps = {packet.pts for packet in self._kept if packet.pts is not None}
+        return sum(first < stamp < last for stamp in stamps) if first in stamps else None
 
     def ends_without_one(self) -> bool:
         return self.one_for_one and bool(self._due)

@@ -1,7 +1,7 @@
 """A live RTSP feed.
 
 One thread only receives, so that every packet's age is known and none waits unseen in a socket. The
-other decodes, and skips to the next keyframe if it falls behind.
+other decodes, and skips to a keyframe if it falls behind.
 """
 
 import logging

@@ -1,6 +1,7 @@
 """What all sources have in common."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
@@ -22,9 +23,9 @@ class Source(ABC):
     expected_frames: int | None = None
     first_frame: Rect | None = None  # where all frames are likely to be of this size
     path: Path | None = None
-    size: int | None = None  # of a video file, in bytes
+    fingerprint: str | None = None  # of a video file
     files: Sequence[Path] = ()
-    duration_s = 0.0  # where it is known
+    end_s = math.inf  # unless it is known for sure
     interval_s = 1 / 25
     pixel_aspect = 1.0  # of the upright frame
     reconnects = 0
@@ -47,8 +48,8 @@ class Source(ABC):
             raise UsageError("--start and --end need a recording, or images with --fps")
         if wanted.end_s <= wanted.start_s:
             raise UsageError("--end must be later than --start")
-        if 0 < self.duration_s <= wanted.start_s:
-            raise UsageError(f"--start is past the end of {self.label}, at {self.duration_s:.2f} s")
+        if self.end_s <= wanted.start_s:
+            raise UsageError(f"--start is past the end of {self.label}, at {self.end_s:.2f} s")
 
     def preview(self) -> Iterable[Picture]:
         """A few pictures from all over the source, where they are cheap to get."""

@@ -44,7 +44,8 @@ class Continuity:
             file.seek(max(0, length - 2 * _PADDING))
             tail = file.read()
         zeros = len(tail) - len(tail.rstrip(b"\0"))
-        in_mid_cell = all(-(length - zeros) % size > zeros for size in CELL_SIZES)
+        last_cells = length - zeros - (self._last[0] if self._last else 0)
+        in_mid_cell = all(-last_cells % size > zeros for size in CELL_SIZES)
         return in_mid_cell or zeros > _PADDING
 
     def _unbroken(self, data: bytes, size: int, paused: bool) -> bool:
