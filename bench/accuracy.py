@@ -17,6 +17,8 @@ from avpdn_stream.training.datasets import read_instances
 from avpdn_stream.video.stills import list_images
 from tests.command import avpdn, records, run_file
 
+STRICTER = 0.6
+
 
 def run(source, flags):
     """Every box of each frame, and the run file."""
@@ -60,16 +62,18 @@ def main(data, flags):
         source, corners = read(data / name)
         found, facts = run(source, flags)
         scores = score([[Box(tuple(c), 1.0, "polyp") for c in frame] for frame in corners], found)
-        threshold = facts["settings"]["alert_threshold"]  # the weights' own
-        last = np.flatnonzero(scores.thresholds >= threshold)[-1]
-        print(
-            f"{name}: {len(found)} frames, AP50 {scores.ap50:.3f}; at {threshold}: "
-            f"precision {scores.precision[last]:.2f}, recall {scores.recall[last]:.2f}"
-        )
+        thresholds = (facts["settings"]["alert_threshold"], STRICTER)  # the weights' own first
+        print(f"{name}: {len(found)} frames, AP50 {scores.ap50:.3f}")
+        for threshold in thresholds:
+            last = np.flatnonzero(scores.thresholds >= threshold)[-1]
+            print(
+                f"  {threshold}: precision {scores.precision[last]:.2f}, recall {scores.recall[last]:.2f}"
+            )
     sequences = sorted((data / "polypgen-negatives/val").iterdir())
     found, _ = run([image for sequence in sequences for image in list_images(sequence)], flags)
-    boxed = sum(any(box.score >= threshold for box in boxes) for boxes in found)
-    print(f"polypgen-negatives: {boxed} of {len(found)} frames have a box")
+    for threshold in thresholds:
+        boxed = sum(any(box.score >= threshold for box in boxes) for boxes in found)
+        print(f"polypgen-negatives, {threshold}: {boxed} of {len(found)} frames have a box")
     print(facts["engine"], facts["precision"], facts["weights"]["sha256"])
 
 
