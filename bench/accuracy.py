@@ -66,9 +66,8 @@ def main(data, flags):
         print(f"{name}: {len(found)} frames, AP50 {scores.ap50:.3f}")
         for threshold in thresholds:
             last = np.flatnonzero(scores.thresholds >= threshold)[-1]
-            print(
-                f"  {threshold}: precision {scores.precision[last]:.2f}, recall {scores.recall[last]:.2f}"
-            )
+            precision, recall = scores.precision[last], scores.recall[last]
+            print(f"  {threshold}: precision {precision:.2f}, recall {recall:.2f}")
     sequences = sorted((data / "polypgen-negatives/val").iterdir())
     found, _ = run([image for sequence in sequences for image in list_images(sequence)], flags)
     for threshold in thresholds:

@@ -5,6 +5,8 @@ import pytest
 
 from avpdn_stream.resources import DEFAULT_WEIGHTS
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads would spin against each other
+
 
 def pytest_ignore_collect(collection_path, config):
     """`-m gpu` must also work on a machine that has only torch, timm and pytest."""
@@ -16,7 +18,9 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    os.environ["AVPDN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["AVPDN_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(autouse=True)

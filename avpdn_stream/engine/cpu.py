@@ -45,6 +45,9 @@ class OpenVinoEngine:
         self.idle: SimpleQueue[Any] = SimpleQueue()
         for _ in range(self.lanes):
             self.idle.put(compiled.create_infer_request())
+        # OpenVINO's binding can deadlock if two threads make its very first call together.
+        side = weights.info.architecture.input_size
+        self([np.zeros((side, side, 3), np.uint8)])
 
     def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
         request = self.idle.get()
