@@ -5,6 +5,7 @@ Camera, server, detector and browser share the machine, and so its clock.
 
 import json
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 from playwright.sync_api import sync_playwright
 
 from avpdn_stream import Pipeline, Settings
@@ -48,6 +50,14 @@ def detect(out, view, *sources):
     pipeline.run()
 
 
+def send_at_once(server):
+    """FFmpeg's publisher leaves Nagle's algorithm on, which holds some frames for 40 ms more."""
+    for connection in psutil.Process().net_connections("tcp"):
+        if connection.raddr and connection.raddr.port == server.port:
+            with socket.fromfd(connection.fd, socket.AF_INET, socket.SOCK_STREAM) as publisher:
+                publisher.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
 @contextmanager
 def detecting(clip, feeds, view="", stdout=subprocess.PIPE):
     with (
@@ -55,6 +65,7 @@ def detecting(clip, feeds, view="", stdout=subprocess.PIPE):
         RtspServer(Path(folder)) as server,
         Camera(server, "room", clip) as camera,
     ):
+        send_at_once(server)
         arguments = [f"{folder}/boxes.jsonl", str(view), *[camera.url] * feeds]
         with subprocess.Popen(
             [sys.executable, "-m", "bench.live", *arguments], stdout=stdout
