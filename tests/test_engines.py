@@ -16,7 +16,7 @@ from avpdn_stream.model.weights import Weights
 
 @pytest.mark.parametrize(
     ("precision", "tolerance"),
-    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("auto", agreement.TOLERANCE)],
+    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("auto", agreement.BF16_TOLERANCE)],
 )
 def test_openvino_agrees_with_eager(shipped, precision, tolerance):
     pictures = agreement.sample_pictures(256)

@@ -12,6 +12,7 @@ from avpdn_stream.video.synthetic import picture_area, synthetic_frames
 
 # Half precision moves a score by about 0.01; a wrong kernel or a stale graph moves it by tenths.
 TOLERANCE = 0.05
+BF16_TOLERANCE = 0.1  # it has three bits fewer than fp16
 COMPARED = 3  # of each picture's best queries: the choice of weaker ones hangs on near ties
 
 
@@ -48,5 +49,5 @@ def check_engine(engine: Engine, weights: Weights) -> None:
     reference = run_in_batches(EagerEngine(weights, "cpu"), pictures)
     # Each of these counts replays another graph.
     gap = max(distance(run_in_batches(engine, pictures[-n:]), reference[-n:]) for n in (1, 3, 5))
-    if gap > TOLERANCE:
+    if gap > (BF16_TOLERANCE if engine.precision == "bf16" else TOLERANCE):
         raise AvpdnError(f"it differs from the eager model by {gap:.2f}")

@@ -36,7 +36,7 @@ def annotate(
     video = reopen_source(stored, first.feed, source)
     check_outputs([out], [*stored.inputs, *video.files], overwrite=overwrite)
     shape = {"interval_s": video.interval_s, "pixel_aspect": video.pixel_aspect}
-    with replacing(out) as draft, Encoder(draft, **shape, live=False) as encoder:
+    with replacing(out) as draft, Encoder(draft, **shape) as encoder:
         for result in with_pictures(chain([first], results), video):
             image = Image.fromarray(result.pixels())
             draw_boxes(image, result.boxes)

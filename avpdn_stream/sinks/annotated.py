@@ -88,12 +88,7 @@ class AnnotatedVideo:
 
     def _encoder(self, target: Path | RtspUrl) -> Encoder:
         source = self.feed.source
-        return Encoder(
-            target,
-            interval_s=source.interval_s,
-            pixel_aspect=source.pixel_aspect,
-            live=self.may_skip,
-        )
+        return Encoder(target, interval_s=source.interval_s, pixel_aspect=source.pixel_aspect)
 
     def _record(self) -> None:
         def open_file(path: Path, owner: str | None) -> AbstractContextManager[Encoder]:

@@ -16,25 +16,19 @@ _TICK = Fraction(1, 90000)
 _BT709, _LIMITED_RANGE = 1, 1
 # In fragments while it is written, so that a kill costs under a second; a plain MP4 once closed.
 _MP4 = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
+_X264 = {"preset": "superfast", "tune": "zerolatency", "crf": "20"}
 _RTSP = {"rtsp_transport": "tcp", "timeout": "2000000"}
 
 
 class Encoder:
-    def __init__(
-        self, target: Path | RtspUrl, *, interval_s: float, pixel_aspect: float, live: bool
-    ) -> None:
+    def __init__(self, target: Path | RtspUrl, *, interval_s: float, pixel_aspect: float) -> None:
         self.interval_s, self.publishing = interval_s, isinstance(target, RtspUrl)
         if isinstance(target, RtspUrl):
             self.container = av.open(target.secret, "w", "rtsp", options=_RTSP)
         else:
             self.container = av.open(f"file:{target}", "w", "mp4", options=_MP4)
-        options = {
-            "preset": "superfast" if live else "veryfast",
-            "tune": "zerolatency",
-            "crf": "20",
-        }
         rate = Fraction(1 / interval_s).limit_denominator(1001)
-        self.stream = self.container.add_stream("libx264", rate, options, time_base=_TICK)
+        self.stream = self.container.add_stream("libx264", rate, _X264, time_base=_TICK)
         codec = self.stream.codec_context
         codec.sample_aspect_ratio = Fraction(pixel_aspect).limit_denominator(1000)
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
