@@ -71,6 +71,14 @@ def test_the_overlay_never_covers_a_polyp(corners, confirmed):
     assert (np.asarray(image) == CONFIRMED).all(2).any() == confirmed
 
 
+def test_a_larger_box_on_the_same_track_does_not_hide_it():
+    images = [Image.fromarray(screen(0)) for _ in range(2)]
+    small, large = (150, 60, 200, 100), (130, 40, 220, 130)
+    draw_boxes(images[0], [Box(small, 0.9, "polyp", 1, True), Box(large, 0.5, "polyp", 1, True)])
+    draw_boxes(images[1], [Box(large, 0.9, "polyp", 1, True)])
+    assert images[0] == images[1]
+
+
 def test_a_live_recording_lasts_through_drops_and_outages(server, camera, tmp_path):
     out, engine = tmp_path / "live.mp4", MarkerEngine(batch_size=1, lanes=1, seconds=0.15)
     with in_background(camera.url, annotate=out, engine=engine) as (pipeline, results):

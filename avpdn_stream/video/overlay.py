@@ -6,6 +6,7 @@ from functools import lru_cache
 from PIL import Image, ImageDraw, ImageFont
 
 from avpdn_stream.detections import Box
+from avpdn_stream.video.geometry import Rect
 
 # Both are far from any tissue's colour, and each gets a black edge for glare.
 CONFIRMED = (0, 255, 80)
@@ -17,16 +18,24 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
+def _one_for_each_track(boxes: Sequence[Box], scale: float) -> list[tuple[Box, Rect]]:
+    """Its best box, and the rectangle around all of its boxes."""
+    polyps: dict[object, tuple[Box, Rect]] = {}
+    for box in boxes:
+        key = box if box.track_id is None else box.track_id
+        inside = Rect(*(round(edge * scale) for edge in box.xyxy))
+        best, around = polyps.get(key, (box, inside))
+        polyps[key] = best, around | inside
+    return list(polyps.values())
+
+
 def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float = 1.0) -> None:
     """A whole frame around a confirmed box, and only corners around any other."""
     unit = max(2, round(image.height / 300))
-    insides = [[round(edge * scale) for edge in box.xyxy] for box in boxes]
-    untouched = [image.crop((x1, y1, x2, y2)) for x1, y1, x2, y2 in insides]
+    polyps = _one_for_each_track(boxes, scale)
+    untouched = [image.crop(inside) for _, inside in polyps]
     draw = ImageDraw.Draw(image)
-    firsts: dict[object, tuple[Box, list[int]]] = {}  # several boxes on one polyp are drawn as one
-    for box, inside in zip(boxes, insides, strict=True):
-        firsts.setdefault(box if box.track_id is None else box.track_id, (box, inside))
-    for box, (x1, y1, x2, y2) in reversed(firsts.values()):
+    for box, (x1, y1, x2, y2) in reversed(polyps):
         gap, colour = 3 * unit, CONFIRMED if box.confirmed else UNCONFIRMED
         x1, y1, x2, y2 = x1 - gap, y1 - gap, x2 + gap, y2 + gap
         share, width = (0.5, unit * 3 // 2) if box.confirmed else (0.2, unit)
@@ -44,8 +53,8 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float = 1.0) -> 
         top = y1 - 11 * unit if y1 >= 11 * unit else y2 + 2 * unit
         draw.text((left, top), text, colour, font, stroke_width=unit // 2, stroke_fill="black")
     # One box's frame or label may have crossed another's polyp.
-    for patch, (x1, y1, _, _) in zip(untouched, insides, strict=True):
-        image.paste(patch, (x1, y1))
+    for patch, (_, inside) in zip(untouched, polyps, strict=True):
+        image.paste(patch, inside[:2])
 
 
 def draw_notice(image: Image.Image, text: str) -> None:
