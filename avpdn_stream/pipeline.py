@@ -17,7 +17,7 @@ from avpdn_stream.results import Result, Sighting
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.outputs import Outputs, check_outputs
 from avpdn_stream.sinks.run_file import Outcome, RunFiles
-from avpdn_stream.stream.feed import QUIET_S, Feed
+from avpdn_stream.stream.feed import QUIET_S, Feed, decoders_of
 from avpdn_stream.stream.observer import Observer
 from avpdn_stream.stream.runner import Detected, Runner
 from avpdn_stream.stream.tracking import Tracker
@@ -212,5 +212,5 @@ class Pipeline:
         log.info("metrics at %s/metrics", self.metrics_url)
 
     def _announce(self) -> None:
-        decoders = ", ".join(dict.fromkeys(feed.source.decoder for feed in self.feeds))
+        decoders = decoders_of(self.feeds)
         log.info("threshold %g, decoder %s, %s", self.threshold, decoders, self.detector.describe())

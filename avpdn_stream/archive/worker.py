@@ -63,9 +63,12 @@ class Worker:
         return Done(Row(recording.name, "pending"))
 
     def _process(self, recording: Recording) -> Done:
-        with suppress(*[ConflictError] * self.settings.overwrite):
+        try:
             if run := finished_run(recording, self.detector.weights.sha256, self.settings):
                 return Done(Row.of_run(recording.name, run), skipped=True)
+        except ConflictError:
+            if not self.settings.overwrite:
+                raise
         out, events = literal(recording.out), literal(recording.events)
         pipeline = Pipeline(
             recording.source,

@@ -79,17 +79,17 @@ class Writers(Generic[Writer]):
     ) -> None:
         """`open_writer` gets the path and its feed, which is None if all feeds share the file."""
         self.template, self.open_writer, self.now = template, open_writer, now
+        self._per_feed, self._timed = has_field(template, "feed"), has_field(template, "time")
         self._open: dict[str | None, _Open] = {}
 
     def __getitem__(self, feed: str) -> Writer:
-        owner = feed if has_field(self.template, "feed") else None
-        timed, unix_s = has_field(self.template, "time"), self.now()
-        hour = unix_s // HOUR_S if timed else 0
+        owner, unix_s = feed if self._per_feed else None, self.now()
+        hour = unix_s // HOUR_S if self._timed else 0
         if owner in self._open and self._open[owner].hour != hour:
             self._open.pop(owner).closer.close()
             unix_s = hour * HOUR_S  # so that an hour's files share a name
         if owner not in self._open:
-            while timed and fill(self.template, feed, unix_s).exists():
+            while self._timed and fill(self.template, feed, unix_s).exists():
                 unix_s += 1  # a restart within the second, or a clock that was set back
             path, closer = fill(self.template, feed, unix_s), ExitStack()
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -16,7 +16,7 @@ from avpdn_stream.results import FORMAT_VERSION, iso
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.json_lines import JsonLines
 from avpdn_stream.sinks.paths import run_file_of
-from avpdn_stream.stream.feed import Feed
+from avpdn_stream.stream.feed import Feed, decoders_of
 from avpdn_stream.video.urls import RtspUrl, is_url
 
 PACKAGES = ("avpdn-stream", "torch", "timm", "triton", "openvino", "av", "nvidia-dali-cuda130")
@@ -93,7 +93,7 @@ class RunFiles:
 def _describe(feeds: Sequence[Feed]) -> dict[str, Any]:
     return {
         "frames": {count: sum(getattr(feed, count) for feed in feeds) for count in _COUNTS},
-        "decoder": ", ".join(dict.fromkeys(feed.source.decoder for feed in feeds)),
+        "decoder": decoders_of(feeds),
         "sources": [
             {
                 "feed": feed.name,

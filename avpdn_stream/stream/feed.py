@@ -3,6 +3,7 @@
 import logging
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -108,6 +109,10 @@ class Feed:
         if self._unchanged is None or self.quiet_s > QUIET_S or _moved(blocks, self._unchanged[0]):
             self._unchanged = (blocks, now)
         self.frozen = now - self._unchanged[1] >= FROZEN_S
+
+
+def decoders_of(feeds: Sequence[Feed]) -> str:
+    return ", ".join(dict.fromkeys(feed.source.decoder for feed in feeds))
 
 
 def _moved(blocks: NDArray[np.int16], before: NDArray[np.int16]) -> bool:
