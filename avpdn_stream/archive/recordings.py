@@ -5,11 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from avpdn_stream.video.stills import natural_key
+from avpdn_stream.video.suffixes import VIDEO_SUFFIXES
 
-SUFFIXES = frozenset(
-    """.mp4 .m4v .mov .mkv .webm .avi .ts .mts .m2ts .m2t .mpg .mpeg .m2v .vob .mxf .wmv .asf .flv
-    .dv .3gp .ogv .h264 .264 .h265 .265 .hevc .mjpeg .mjpg""".split()  # noqa: SIM905
-)
 _KEPT_BY_THE_SYSTEM = (
     "@eaDir",
     "#recycle",
@@ -47,7 +44,7 @@ def find_recordings(archive: Path, out_dir: Path) -> tuple[list[Recording], list
         above = {path.resolve() for path in (here, *here.parents)}  # a link to these is a loop
         below[:] = [n for n in below if not _is_hidden(n) and (here / n).resolve() not in above]
         for name in files:
-            if not _is_hidden(name) and Path(name).suffix.lower() in SUFFIXES:
+            if not _is_hidden(name) and Path(name).suffix.lower() in VIDEO_SUFFIXES:
                 names.append((here / name).relative_to(archive).as_posix())
     names.sort(key=lambda name: (natural_key(name), name))
     return [Recording(name, archive, out_dir) for name in names], errors

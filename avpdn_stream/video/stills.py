@@ -1,6 +1,8 @@
 """Image files as pictures. Imports no video library, so training can use it too."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import filterfalse
 from pathlib import Path
 
@@ -36,6 +38,27 @@ def _eight_bits(image: Image.Image) -> Image.Image:
     return Image.fromarray((levels * (255 / white)).round().astype(np.uint8))
 
 
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path) as image:
+            check_frame_size(*image.size, str(path))
+            yield image
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise SourceError(f"{path}: not a readable image: {error}") from error
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    return _TURN_OF_TAG.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """From the file's header, unless it is turned."""
+    with _opened(path) as image:
+        tagged = "exif" in image.info or image.format == "TIFF"
+        return Still.open(path).image.size if tagged and _turn(image) is not None else image.size
+
+
 class Still:
     def __init__(self, image: Image.Image) -> None:
         self.image = image
@@ -47,17 +70,15 @@ class Still:
 
     @classmethod
     def open(cls, path: Path) -> "Still":
-        try:
-            with Image.open(path) as image:
-                check_frame_size(*image.size, str(path))
-                if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # MPO: a JPEG
-                    raise ValueError("it holds several pictures; save each as a file")
-                image.load()  # which stands a TIFF upright
-                turn = _TURN_OF_TAG.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-                rgb = _eight_bits(image).convert("RGB")
-                return cls(rgb if turn is None else rgb.transpose(turn))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise SourceError(f"{path}: not a readable image: {error}") from error
+        with _opened(path) as image:
+            if image.format != "MPO" and getattr(image, "n_frames", 1) > 1:  # MPO: a JPEG
+                raise ValueError("it holds several pictures; save each as a file")
+            image.load()  # which stands a TIFF upright
+            turn = _turn(image)
+            rgb = image if image.mode == "RGB" else _eight_bits(image).convert("RGB")
+            return cls(rgb if turn is None else rgb.transpose(turn))
 
     def stretch(self, area: Rect, width: int, height: int) -> Pixels:
-        return np.array(self.image.crop(area).resize((width, height), Image.Resampling.BILINEAR))
+        part = self.image if area == (0, 0, self.width, self.height) else self.image.crop(area)
+        # A large picture is first averaged down to about twice the size, which is far quicker.
+        return np.array(part.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2))

@@ -1,0 +1,1 @@
+"""Labelled data sets, read in place. Imports no torch."""

@@ -1,0 +1,73 @@
+"""A data set is a list of clips. Only names are held: labels and pixels are read when asked for."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from avpdn_stream.datasets.labels import Label, Reader, Size
+from avpdn_stream.video.stills import Still, upright_size
+
+DEFAULT_FPS = 25.0  # of published frames whose rate is not stated
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Clip:
+    """Frames that must stay together: a video, a sequence, or a still on its own."""
+
+    name: str
+    path: Path  # the folder of its images, or its video file
+    files: list[str]  # in order; for a video file, frame numbers
+    read: Reader
+    split: str | None = None
+    lone: bool = False  # a still that belongs to no known sequence
+    fps: float | None = None  # if its images are consecutive frames
+    video_size: Size | None = None  # if it is a video file
+    patient: str | None = None
+
+    @property
+    def group(self) -> str:
+        """What splits and intervals go by."""
+        return self.patient or self.name
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.fps or self.video_size)
+
+    def examples(self) -> Iterator["Example"]:
+        return (Example(self, file) for file in self.files)
+
+
+class Example(NamedTuple):
+    clip: Clip
+    file: str
+
+    def __str__(self) -> str:
+        path = self.clip.path
+        return f"{path}, frame {self.file}" if self.clip.video_size else str(path / self.file)
+
+    def size(self) -> Size:
+        return self.clip.video_size or upright_size(self.clip.path / self.file)
+
+    def labels(self, size: Size | None = None) -> list[Label]:
+        return self.clip.read(self.file, size or self.size())
+
+    def still(self) -> Still:
+        if not self.clip.video_size:
+            return Still.open(self.clip.path / self.file)
+        from avpdn_stream.video.one_frame import read_frame
+
+        return read_frame(self.clip.path, int(self.file))
+
+
+@dataclass
+class DataSet:
+    root: Path
+    layout: str
+    clips: list[Clip]
+    classes: tuple[str, ...] | None  # None if only reading every label would tell
+    split_sources: dict[str, list[Path]] = field(default_factory=dict)  # named by the labels
+
+
+def count_frames(clips: list[Clip]) -> int:
+    return sum(len(clip.files) for clip in clips)

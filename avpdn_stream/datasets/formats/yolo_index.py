@@ -1,0 +1,51 @@
+"""What a YOLO data set says about itself: its classes, and where its splits are."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from avpdn_stream.datasets.labels import LabelError
+from avpdn_stream.datasets.tree import Tree
+from avpdn_stream.errors import one_line
+
+NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
+
+
+class YoloIndex(NamedTuple):
+    names: tuple[str, ...] | None
+    splits: dict[str, list[Path]]  # folders of images, or files that list them
+
+
+def read_index(tree: Tree, given: Path | None) -> YoloIndex:
+    for path in [given] if given else tree.files(".yaml", ".yml"):
+        try:
+            content = yaml.safe_load(path.read_bytes())
+        except yaml.YAMLError as error:
+            raise LabelError(f"{path}: not YAML: {one_line(error)}") from error
+        if isinstance(content, dict) and "names" in content:
+            splits = {s: _places(path, content, s) for s in ("train", "val", "test")}
+            return YoloIndex(_names(path, content["names"]), {s: p for s, p in splits.items() if p})
+    for folder, listing in tree.items():
+        for name in set(NAME_LISTS).intersection(listing.others):
+            lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()
+            return YoloIndex(tuple(filter(None, map(str.strip, lines))), {})
+    return YoloIndex(None, {})
+
+
+def _names(path: Path, names: object) -> tuple[str, ...]:
+    if isinstance(names, dict):
+        by_number = {str(number): name for number, name in names.items()}
+        names = [by_number.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or None in names:
+        raise LabelError(f"{path}: names must be a list, or be numbered from 0")
+    return tuple(str(name).strip() for name in names)
+
+
+def _places(path: Path, content: dict[str, object], split: str) -> list[Path]:
+    """Paths from another machine are common. The folders' own names then tell the splits."""
+    entries = content.get(split) or []
+    listed = entries if isinstance(entries, list) else [entries]
+    bases = (path.parent, path.parent / str(content.get("path") or ""))
+    places = (base / str(entry) for entry in listed for base in bases)
+    return list(dict.fromkeys(place.resolve() for place in places if place.exists()))

@@ -1,0 +1,84 @@
+"""One labelled polyp, and what makes a label broken."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avpdn_stream.errors import AvpdnError
+
+POLYP = "polyp"
+SPECK = 2e-4  # of the image: a smaller region of a mask is a slip of the pen
+
+Size: TypeAlias = tuple[int, int]  # width and height of the upright frame
+Corners: TypeAlias = tuple[float, float, float, float]
+
+
+class Label(NamedTuple):
+    xyxy: Corners
+    name: str = POLYP
+    lesion: str | None = None  # the same on every frame of one polyp
+    ignored: bool = False  # COCO's crowd, VOC's difficult: neither a hit nor a miss
+    outline: NDArray[np.bool_] | None = None  # from a mask: the polyp's pixels within its box
+
+
+Reader: TypeAlias = Callable[[str, Size], list[Label]]  # from a frame's file name
+
+
+class LabelError(AvpdnError):
+    """Its message names the file, and the line if it has lines."""
+
+
+@contextmanager
+def reading(path: Path, line: int | Callable[[], int]) -> Iterator[None]:
+    """Gives any complaint about a value its place."""
+    try:
+        yield
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise LabelError(f"{path}, line {line() if callable(line) else line}: {cause}") from error
+
+
+def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
+    if not isinstance(values, list | tuple) or count not in (None, len(values)):
+        raise ValueError(f"expected {count} numbers, not {values!r}")
+    found = []
+    for value in values:
+        try:
+            found.append(float(value))
+        except (TypeError, ValueError):
+            found.append(math.nan)
+        if not math.isfinite(found[-1]):
+            raise ValueError(f"{value!r} is not a number")
+    return found
+
+
+def corners(xyxy: Sequence[Any], size: Size) -> Corners:
+    """Clipped to the frame, which annotation tools let a box overhang."""
+    x1, y1, x2, y2 = numbers(xyxy, 4)
+    shown = f"the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g})"
+    if x2 <= x1 or y2 <= y1:
+        raise ValueError(f"{shown} has no area")
+    if x2 <= 1 and y2 <= 1:
+        raise ValueError(f"{shown} must be in pixels, not fractions of the frame")
+    inside = max(x1, 0), max(y1, 0), min(x2, size[0]), min(y2, size[1])
+    if inside[2] <= inside[0] or inside[3] <= inside[1]:
+        raise ValueError(f"{shown} lies outside the {size[0]}x{size[1]} frame")
+    return inside
+
+
+def check_size(width: Any, height: Any, size: Size) -> None:
+    """Some tools write no size, or zero."""
+    stated = numbers([width or 0, height or 0])
+    if all(stated) and tuple(stated) != size:
+        raise ValueError(
+            f"is for a frame of {stated[0]:g}x{stated[1]:g}, but the frame is {size[0]}x{size[1]}"
+        )
+
+
+def no_polyps(file: str, size: Size) -> list[Label]:
+    return []

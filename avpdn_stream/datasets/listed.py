@@ -1,0 +1,92 @@
+"""Layouts with one label file for many frames: COCO, Kvasir-SEG's JSON, and a video's boxes."""
+
+from collections import defaultdict
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from avpdn_stream.datasets.clip import Clip, DataSet
+from avpdn_stream.datasets.formats.json_boxes import Coco, fits_frames, read_frames, read_kvasir
+from avpdn_stream.datasets.formats.json_file import JsonFile
+from avpdn_stream.datasets.formats.text import open_mot
+from avpdn_stream.datasets.labels import POLYP, LabelError, Reader
+from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of, stem
+
+
+def open_coco(tree: Tree, files: list[JsonFile]) -> DataSet:
+    folders_of = defaultdict(list)
+    for folder, listing in tree.items():
+        for name in listing.images:
+            folders_of[name].append(folder)
+    clips, classes = [], dict[str, None]()
+    for file in files:
+        coco, split = Coco(file), split_of(tree.parts(file.path.with_suffix("")))
+        classes |= dict.fromkeys(name for name in coco.names.values() if name in coco.used)
+        groups: dict[tuple[Path, str], dict[str, int]] = defaultdict(dict)
+        for image in coco.images.values():
+            with file.reading("images", image.position):
+                listed = PurePosixPath(image.file_name)
+                folder = _folder_of(listed, folders_of[listed.name], file.path.parent, split, tree)
+                if listed.name in (group := groups[folder, image.video or ""]):
+                    raise ValueError(f"{listed} is listed twice")
+                group[listed.name] = image.position
+        for (folder, video), positions in groups.items():
+            name, read = video and f"{file.path.stem}/{video}", partial(coco.read, positions)
+            clips.append(Clip(name=name, path=folder, files=[*positions], read=read, split=split))
+    return DataSet(tree.root, "COCO", clips, tuple(classes))
+
+
+def _folder_of(
+    listed: PurePosixPath, folders: list[Path], beside: Path, split: str | None, tree: Tree
+) -> Path:
+    """A COCO file does not say where its names start from."""
+    if len(folders) == 1:
+        return folders[0]
+    wanted = listed.parts[-2::-1]
+
+    def fit(folder: Path) -> tuple[int, bool, bool, bool]:
+        pairs = zip(wanted, reversed(folder.parts), strict=False)
+        shared = next((n for n, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
+        parts = tree.parts(folder)
+        masks = any(LABEL_WORD.search(part.lower()) for part in parts)
+        return shared, split_of(parts) == split, folder == beside / listed.parent, not masks
+
+    if not folders:
+        raise ValueError(f"there is no image {listed} below {tree.root}")
+    best, second = sorted(folders, key=fit, reverse=True)[:2]
+    if fit(best) == fit(second):
+        raise ValueError(f"{listed} could be in {best} or in {second}")
+    return best
+
+
+def open_kvasir(tree: Tree, labels: JsonFile) -> DataSet:
+    read, clips, unlabelled = partial(read_kvasir, labels), [], []
+    for folder, listing in tree.items():
+        unlabelled += [folder / n for n in listing.images if stem(n) not in labels.content]
+        if files := [name for name in listing.images if stem(name) in labels.content]:
+            split = split_of(tree.parts(folder))
+            clips.append(Clip(name="", path=folder, files=files, read=read, split=split))
+    report_left_out("images with no labels", unlabelled)
+    pictured = {stem(file) for clip in clips for file in clip.files}
+    report_left_out("labels with no image", sorted(labels.content.keys() - pictured))
+    return DataSet(tree.root, "Kvasir-SEG", clips, (POLYP,))
+
+
+def open_video(video: Path, name: str, split: str | None) -> Clip | None:
+    """Its boxes are in the .json or .txt file of the same name."""
+    as_json, as_mot = video.with_suffix(".json"), video.with_suffix(".txt")
+    if not (as_json.is_file() or as_mot.is_file()):
+        return None
+    from avpdn_stream.video.one_frame import size_and_length
+
+    size, frames = size_and_length(video)
+    read: Reader
+    if as_json.is_file():
+        if not fits_frames((labels := JsonFile(as_json)).content):
+            raise LabelError(f'{as_json}, line 1: needs "frames", a list of boxes for each frame')
+        path, read, labelled = as_json, partial(read_frames, labels), len(labels.content["frames"])
+    else:
+        path, (read, labelled) = as_mot, open_mot(as_mot)
+    if labelled > frames or (labelled < frames and path == as_json):
+        raise LabelError(f"{path}: has labels for {labelled} frames, but {video} has {frames}")
+    files = list(map(str, range(frames)))
+    return Clip(name=name, path=video, files=files, read=read, split=split, video_size=size)

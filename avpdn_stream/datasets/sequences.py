@@ -1,0 +1,114 @@
+"""Which frames belong together: by their folders, and by the tables beside them."""
+
+import csv
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from avpdn_stream.datasets.clip import Clip
+from avpdn_stream.datasets.labels import LabelError, numbers, reading
+from avpdn_stream.datasets.tree import IMAGE_WORD, Tree, split_named, stem
+from avpdn_stream.video.stills import natural_key
+
+
+def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
+    """Names each folder's clip. One that is no sequence comes apart into lone stills."""
+    unnamed = [clip for clip in clips if not clip.name]
+    places = {clip: _place(tree.parts(clip.path)) for clip in unnamed}
+    wrapped = len({before for before, _ in places.values()}) == 1  # such as by an unpacked archive
+    for clip, (before, after) in places.items():
+        clip.name = "/".join(after if wrapped else before + after)
+        only_folder = len(clips) == 1 and not IMAGE_WORD.search(clip.path.parent.name.lower())
+        if clip.timed:
+            clip.name = clip.name or clip.path.resolve().name
+        elif only_folder and not clip.split:
+            clip.name = ""
+    named = []
+    for clip in clips:
+        clip.files.sort(key=lambda file: natural_key(stem(file)))
+        named += [clip] if clip.name else _lone_stills(clip)
+    return named
+
+
+def _lone_stills(clip: Clip) -> list[Clip]:
+    shared = {"path": clip.path, "read": clip.read, "split": clip.split, "lone": True}
+    return [Clip(name=stem(file), files=[file], **shared) for file in clip.files]  # type: ignore[arg-type]
+
+
+def _place(parts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The folders that name a sequence: those above a folder like `images`, and those below."""
+    split = next(filter(split_named, parts), None)
+    kept = [part for part in parts if part != split]
+    for position in reversed(range(len(kept))):
+        if word := IMAGE_WORD.search(kept[position].lower()):
+            own = kept[position][: word.start()].strip("_- ")  # REAL-Colon's 001-001_frames
+            below = (*filter(None, [own]), *kept[position + 1 :])
+            if below and (split or "").endswith("2019"):  # KUMC numbers each split's videos from 1
+                below = (str(split), *below)
+            return tuple(kept[:position]), below
+    return tuple(kept[:-1]), tuple(kept[-1:])
+
+
+def apply_tables(tree: Tree, clips: list[Clip]) -> list[Clip]:
+    for path in tree.files(".csv", depth=1):
+        if path.name.lower() == "sequences.csv":
+            clips = _regroup(path, clips)
+        elif path.name.lower() == "video_info.csv":
+            by_name = {clip.name: clip for clip in clips}
+            for line, row in _read_table(path, {"unique_video_name", "fps"}):
+                with reading(path, line):
+                    if (rate := numbers([row["fps"].replace(",", ".")])[0]) <= 0:
+                        raise ValueError(f"fps must be above 0, not {rate:g}")
+                    if clip := by_name.get(row["unique_video_name"]):
+                        clip.fps = rate
+    return clips
+
+
+def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
+    """Rows give a frame its sequence, a sequence its patient, or both."""
+    sequence_of: dict[str, str] = {}
+    patient_of: dict[str, str] = {}
+    for line, row in _read_table(path, {"frame", "sequence"}, {"sequence", "patient"}):
+        with reading(path, line):
+            sequence = row["sequence"]
+            pairs = (
+                (sequence_of, row.get("frame"), sequence),
+                (patient_of, sequence, row.get("patient")),
+            )
+            for known, key, value in pairs:
+                if key and value and known.setdefault(key, value) != value:
+                    raise ValueError(f"{key} is already in {known[key]}, so not in {value}")
+    regrouped, stills = [], defaultdict(list)
+    for clip in clips:
+        if not (clip.lone and sequence_of):
+            regrouped.append(clip)
+        elif name := sequence_of.get(clip.name) or sequence_of.get(clip.files[0]):
+            stills[name, clip.path, clip.split, clip.read].append(clip)
+        else:
+            raise LabelError(f"{path}: has no sequence for {clip.files[0]}")
+    for (name, *_), members in stills.items():
+        files = [member.files[0] for member in members]
+        regrouped.append(replace(members[0], name=name, files=files, lone=False))
+    for clip in regrouped:
+        if patient_of and clip.name not in patient_of:
+            raise LabelError(f"{path}: has no patient for sequence {clip.name}")
+        clip.patient = patient_of.get(clip.name)
+    return regrouped
+
+
+def _read_table(path: Path, *headers: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """The filled cells of each row, below the first row that has one of those sets of columns."""
+    lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+    for position, line in enumerate(lines):
+        header = [cell.strip(' "').lower() for cell in re.split("[,;\t]", line)]
+        if any(wanted <= set(header) for wanted in headers):
+            delimiter = max(",;\t", key=line.count)
+            rows = csv.reader(lines[position + 1 :], delimiter=delimiter, skipinitialspace=True)
+            for row in rows:
+                cells = zip(header, map(str.strip, row), strict=False)
+                if filled := {column: cell for column, cell in cells if cell}:
+                    yield position + 1 + rows.line_num, filled
+            return
+    raise LabelError(f"{path}: needs the columns {' and '.join(sorted(headers[0]))}")

@@ -1,0 +1,153 @@
+"""Which clips are for training and which for testing. No sequence or patient is in two splits."""
+
+import filecmp
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
+from avpdn_stream.datasets.labels import reading
+from avpdn_stream.datasets.tree import Tree, split_named, stem
+from avpdn_stream.errors import AvpdnError, UsageError
+
+_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
+
+
+def apply_lists(tree: Tree, data: DataSet) -> None:
+    """Files like train.txt name frames or sequences. A YOLO data.yaml may also name folders."""
+    sources = data.split_sources or {
+        str(split_named(path.stem)): [path]
+        for path in tree.files(".txt", depth=3)
+        if path.name.lower() in _LISTS and "Segmentation" not in path.parts
+    }
+    lists = {path: _entries(path) for paths in sources.values() for path in paths if path.is_file()}
+    names = _Names(data.clips, lists)
+    chosen: dict[Clip, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for split, paths in sources.items():
+        for path in paths:
+            for clip, files in names.within(path) if path.is_dir() else names.listed_in(path):
+                chosen[clip][split].update(files)
+                if clip.split and not path.is_dir() and (clip.split, split) != ("train", "val"):
+                    chosen[clip][clip.split].update(files)
+    clips = []
+    for clip in data.clips:
+        if clip not in chosen:
+            clips.append(replace(clip, split=None) if clip.split in sources else clip)
+        for split, wanted in chosen.get(clip, {}).items():
+            clips.append(replace(clip, split=split, files=[f for f in clip.files if f in wanted]))
+    data.clips = clips
+
+
+def _entries(path: Path) -> dict[int, str]:
+    lines = enumerate(path.read_text("utf-8-sig", errors="replace").splitlines(), 1)
+    return {number: line.strip().replace("\\", "/") for number, line in lines if line.strip()}
+
+
+class _Names:
+    def __init__(self, clips: list[Clip], lists: dict[Path, dict[int, str]]) -> None:
+        self.clips, self.lists = clips, lists
+        self._frames: dict[str, list[Example]] = defaultdict(list)
+        self._sequences: dict[str, list[Clip]] = defaultdict(list)
+        for clip in clips:
+            if not clip.lone:
+                self._sequences[clip.name].append(clip)
+        # Frames and sequences may both be numbered, so one reading must fit all the lists.
+        self._of_sequences = all(self._sequences.keys() >= {*e.values()} for e in lists.values())
+
+    def within(self, folder: Path) -> Iterator[tuple[Clip, Sequence[str]]]:
+        paths = {clip.path for clip in self.clips}
+        inside = {path for path in paths if path.resolve().is_relative_to(folder)}
+        return ((clip, clip.files) for clip in self.clips if clip.path in inside)
+
+    def listed_in(self, path: Path) -> Iterator[tuple[Clip, Sequence[str]]]:
+        for number, entry in self.lists[path].items():
+            with reading(path, number):
+                if self._of_sequences:
+                    yield from ((clip, clip.files) for clip in self._sequences[entry])
+                else:
+                    yield from self._frame(entry)
+
+    def _frame(self, entry: str) -> list[tuple[Clip, Sequence[str]]]:
+        if not self._frames:
+            for example in (each for clip in self.clips for each in clip.examples()):
+                self._frames[stem(example.file)].append(example)
+        listed = PurePosixPath(entry)
+        fitting = self._frames.get(listed.name) or self._frames.get(stem(listed.name), [])
+        for depth in range(1, len(listed.parts)):
+            if len(fitting) > 1:
+                tail = listed.parent.parts[-depth:]
+                fitting = [each for each in fitting if each.clip.path.parts[-depth:] == tail]
+        if not fitting and entry in self._sequences:
+            return [(clip, clip.files) for clip in self._sequences[entry]]
+        if len(fitting) != 1:
+            raise ValueError(
+                f"{entry!r} could be {fitting[0]} or {fitting[1]}"
+                if fitting
+                else f"no image {entry!r} with labels, and no such sequence"
+            )
+        return [(fitting[0].clip, [fitting[0].file])]
+
+
+def check_apart(data: DataSet) -> None:
+    clips = [clip for clip in data.clips if clip.split]
+    if len({clip.split for clip in clips}) < 2:
+        return
+    first_of: dict[tuple[str, str], Clip] = {}
+    for clip in clips:
+        # The same name alone proves nothing of a still: each split may count from 1.
+        keys = [("frame", file) for file in clip.files if clip.lone or not clip.timed]
+        keys += [] if clip.lone else [("sequence", clip.name)]
+        keys += [("patient", clip.patient)] if clip.patient else []
+        for kind, name in keys:
+            first = first_of.setdefault((kind, name), clip)
+            if first.split != clip.split and (
+                kind != "frame" or filecmp.cmp(first.path / name, clip.path / name, shallow=False)
+            ):
+                raise AvpdnError(
+                    f"{data.root}: {kind} {name} is in both {first.split} and {clip.split}"
+                )
+
+
+def select(data: DataSet, *wanted: str) -> tuple[str, list[Clip]]:
+    """The first of those splits that the data set has. `all` needs no splits."""
+    present = list(dict.fromkeys(clip.split for clip in data.clips if clip.split))
+    for split in wanted:
+        if split in present:
+            return split, [clip for clip in data.clips if clip.split == split]
+        if split == "all" and (not present or len(wanted) == 1):
+            return split, data.clips
+    names = " or ".join(split for split in wanted if split != "all")
+    has = f"only {', '.join(present)}" if present else "nor any other"
+    raise UsageError(f"{data.root}: has no {names} split, {has}")
+
+
+def hold_back(clips: list[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
+    """Splits off whole sequences or patients until they make up `share`. At least one stays."""
+    by_group = defaultdict(list)
+    for clip in clips:
+        by_group[clip.group].append(clip)
+    groups = sorted(by_group)
+    random.Random(0).shuffle(groups)  # not a recipe's seed: runs must stay comparable
+    held: list[Clip] = []
+    wanted = share * count_frames(clips)
+    while len(groups) > 1 and wanted > 0:
+        held += (taken := by_group[groups.pop()])
+        wanted -= count_frames(taken)
+    return [clip for name in groups for clip in by_group[name]], held
+
+
+def resplit(data: DataSet, ratio: str) -> None:
+    """Cuts all clips afresh into train:test:val, the same way every time."""
+    try:
+        train, test, val = shares = [float(part) for part in ratio.split(":")]
+        if not all(0 < share < 1e9 for share in shares):
+            raise ValueError
+    except ValueError:
+        raise UsageError(f"resplit must be train:test:val, like 7:2:1, not {ratio!r}") from None
+    rest, tested = hold_back(data.clips, test / (train + test + val))
+    trained, validated = hold_back(rest, val / (train + val))
+    for split, clips in (("train", trained), ("test", tested), ("val", validated)):
+        for clip in clips:
+            clip.split = split
