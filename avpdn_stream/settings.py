@@ -170,7 +170,7 @@ class Settings:
         "auto",
         "detect.precision",
         Choice(("auto", "fp32", "bf16", "fp16", "int8")),
-        "auto is fp16 on a GPU; on the CPU, the first of bf16, int8 and fp32 that it can use.",
+        "auto is fp16 on a GPU; on the CPU, the first of int8, bf16 and fp32 that it can use.",
     )
     alert_threshold: float | None = _setting(
         None,

@@ -1,24 +1,31 @@
 """The shipped weights on the CPU, weights files, and the cache of conversions."""
 
+import json
 import os
 import subprocess
 import sys
 
 import pytest
+import torch
 from safetensors.torch import load_file, save_file
 
 from avpdn_stream import AvpdnError, Detector, Settings
 from avpdn_stream.engine import agreement
 from avpdn_stream.engine.cpu import OpenVinoEngine
 from avpdn_stream.engine.eager import EagerEngine
+from avpdn_stream.model.cpu_forms import SummedRows
+from avpdn_stream.model.deformable import DeformableAttention
 from avpdn_stream.model.weights import Weights
+from tests.networks import randomised
 
 
 @pytest.mark.parametrize(
     ("precision", "tolerance"),
-    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("auto", agreement.BF16_TOLERANCE)],
+    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("bf16", agreement.BF16_TOLERANCE)],
 )
 def test_openvino_agrees_with_eager(shipped, precision, tolerance):
+    if precision == "bf16" and not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("this processor has no bf16")
     pictures = agreement.sample_pictures(256)
     found = OpenVinoEngine(shipped, precision)(pictures)
     assert agreement.distance(found, EagerEngine(shipped, "cpu")(pictures)) < tolerance
@@ -30,10 +37,29 @@ def test_int8_runs_on_integer_kernels(shipped):
     integer = [
         kernel
         for kernel in kernels
-        if kernel["layerType"].astype(str) in ("Convolution", "FullyConnected")
-        and kernel["runtimePrecision"].astype(str) == "u8"
+        if kernel["layerType"].astype(str) in ("Convolution", "GroupConvolution", "FullyConnected")
+        and kernel["runtimePrecision"].astype(str) in ("u8", "i8")
     ]
     assert len(integer) >= 0.9 * len(shipped.info.int8_ranges) > 0
+
+
+def test_weights_of_format_1_still_run_in_int8(shipped, tmp_path):
+    info, metadata = shipped.info, shipped.info.to_metadata()
+    unscaled = {
+        name: ends for name, ends in info.int8_ranges.items() if name not in info.int8_scales
+    }
+    del metadata["int8_scales"]
+    metadata |= {"format_version": "1", "int8_ranges": json.dumps(unscaled)}
+    save_file(load_file(shipped.path), tmp_path / "w", metadata)
+    agreement.check_engine(OpenVinoEngine(Weights.open(tmp_path / "w"), "int8"), shipped)
+
+
+def test_summed_rows_sample_as_grid_sample_does_also_beyond_the_edges(shipped):
+    attention = randomised(DeformableAttention(shipped.info.architecture))
+    inputs = torch.randn(1, 30, 128), 1.5 * torch.rand(1, 30, 4), torch.randn(1, 1344, 128)
+    torch.testing.assert_close(
+        SummedRows(attention)(*inputs), attention(*inputs), atol=1e-4, rtol=0
+    )
 
 
 def test_the_shipped_file(shipped):
@@ -45,7 +71,7 @@ def test_the_shipped_file(shipped):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": "2"}, "needs a newer avpdn-stream"),
+        ({"format_version": "3"}, "needs a newer avpdn-stream"),
         ({"architecture": '{"backbone": "x"}'}, "not usable"),
         ({"classes": '["a", "b"]'}, "does not fit"),
     ],
@@ -57,8 +83,6 @@ def test_wrong_metadata_is_named(shipped, tmp_path, change, cause):
 
 
 def test_a_pickle_is_not_opened(tmp_path):
-    import torch
-
     torch.save({"weight": torch.ones(1)}, tmp_path / "model.pt")
     with pytest.raises(AvpdnError, match="not usable as AVPDN weights"):
         Weights.open(tmp_path / "model.pt")

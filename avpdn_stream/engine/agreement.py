@@ -7,19 +7,12 @@ from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.video.geometry import Pixels
-from avpdn_stream.video.stills import Still
-from avpdn_stream.video.synthetic import picture_area, synthetic_frames
+from avpdn_stream.video.synthetic import sample_pictures
 
 # Half precision moves a score by about 0.01; a wrong kernel or a stale graph moves it by tenths.
 TOLERANCE = 0.05
 BF16_TOLERANCE = 0.1  # it has three bits fewer than fp16
 COMPARED = 3  # of each picture's best queries: the choice of weaker ones hangs on near ties
-
-
-def sample_pictures(side: int) -> list[Pixels]:
-    """Five different ones, which is not a size that a graph is captured for."""
-    frames = list(synthetic_frames(480, 270, 50))[::10]
-    return [Still.of(frame).stretch(picture_area(480, 270), side, side) for frame in frames]
 
 
 def run_in_batches(engine: Engine, pictures: list[Pixels]) -> Output:

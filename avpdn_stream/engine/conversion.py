@@ -1,4 +1,4 @@
-"""Converts weights to OpenVINO's format. Its arguments are WEIGHTS OUT int8|float.
+"""Converts weights to OpenVINO's format. Its arguments are WEIGHTS OUT PRECISION.
 
 It runs as a process of its own, so that a run on the CPU never holds torch in memory.
 """
@@ -12,6 +12,7 @@ import torch
 
 from avpdn_stream.engine.quiet_openvino import openvino
 from avpdn_stream.errors import AvpdnError
+from avpdn_stream.model.cpu_forms import use_cpu_forms
 from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.int8 import quantise
 from avpdn_stream.model.step import Step
@@ -19,12 +20,14 @@ from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import Weights
 
 
-def convert(weights: Weights, out: Path, *, int8: bool) -> None:
+def convert(weights: Weights, out: Path, precision: str) -> None:
     """Writes a zip of the graph and its tensors: one file, and one with checksums."""
     step = Step(fuse(load_network(weights)), weights.info).eval()
-    if int8:
-        quantise(step.network, weights.info.int8_ranges)
     side = weights.info.architecture.input_size
+    if precision == "int8":
+        quantise(step.network, weights.info)
+    if precision != "bf16":
+        use_cpu_forms(step, side)
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with torch.no_grad():
         traced = torch.jit.trace(step, example, check_trace=False)
@@ -37,6 +40,6 @@ def convert(weights: Weights, out: Path, *, int8: bool) -> None:
 
 if __name__ == "__main__":
     try:
-        convert(Weights.open(Path(sys.argv[1])), Path(sys.argv[2]), int8=sys.argv[3] == "int8")
+        convert(Weights.open(Path(sys.argv[1])), Path(sys.argv[2]), sys.argv[3])
     except AvpdnError as error:
         sys.exit(str(error))

@@ -10,7 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-WARPS = 4
+TILE, WARPS = 64, 4
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -78,7 +78,7 @@ def kernel_constants(side: int, window: int, heads: int, depth: int) -> dict[str
         "HEADS": heads,
         "DEPTH": depth,
         "SCALE": depth**-0.5,
-        "TILE": 64,
+        "TILE": TILE,
         "TILE_DEPTH": max(16, triton.next_power_of_2(depth)),
     }
 

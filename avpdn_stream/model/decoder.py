@@ -95,12 +95,11 @@ class Decoder(nn.Module):
         cells = self.cell_embedding(memory * self.anchor_valid)
         cell_logits = self.cell_head.score(cells)
         best = cell_logits.amax(2).topk(self.queries).indices  # [batch, queries]
-        x = cells.gather(1, best[..., None].expand(-1, -1, cells.shape[2])).detach()
+        x = _pick(cells, best).detach()
         box_logits = self.cell_head.box(x).float() + self.anchor_logits[best]
         predictions = []
         if self.training:
-            cell_boxes = (self.cell_head.box(cells).float() + self.anchor_logits).sigmoid()
-            predictions.append(Prediction(cell_logits, cell_boxes))
+            predictions.append(Prediction(cell_logits, self._cell_boxes(cells, cell_logits)))
         visible = None
         if noised is not None:
             x = torch.cat([self.label_embedding(noised.labels), x], 1)
@@ -115,3 +114,14 @@ class Decoder(nn.Module):
             if self.training or head is self.heads[-1]:
                 predictions.append(Prediction(head.score(x), box_logits.sigmoid()))
         return predictions
+
+    def _cell_boxes(self, cells: Tensor, logits: Tensor) -> Tensor:
+        """Only the likelier cells get a box of their own. The rest keep their anchors."""
+        likely = logits.amax(2).topk(min(4 * self.queries, cells.shape[1])).indices
+        moves = self.cell_head.box(_pick(cells, likely)).float()
+        anchors = self.anchor_logits.expand(len(cells), -1, -1)
+        return anchors.scatter_add(1, likely[..., None].expand(-1, -1, 4), moves).sigmoid()
+
+
+def _pick(cells: Tensor, chosen: Tensor) -> Tensor:
+    return cells.gather(1, chosen[..., None].expand(-1, -1, cells.shape[2]))

@@ -1,39 +1,47 @@
-"""8-bit arithmetic for the layers that gain most from it and bear it well.
+"""8-bit arithmetic for the layers that gain from it.
 
 The layers only round their inputs and weights. OpenVINO turns that pattern into integer kernels.
+A backbone's channels differ a hundredfold in range, so each is first divided by a scale of its own,
+which the weights take up (as in SmoothQuant).
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from avpdn_stream.model.architecture import STRIDES, Architecture
 from avpdn_stream.model.step import Step
-from avpdn_stream.model.weights import Ranges
+from avpdn_stream.model.weights import ModelInfo
 
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
+DEPTHWISE_LEVELS = 127  # their sums are wider
 
 
-def _is_worth_it(name: str, layer: nn.Module, x: Tensor, architecture: Architecture) -> bool:
+def _is_depthwise(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels
+
+
+def _is_worth_it(layer: nn.Module, x: Tensor, architecture: Architecture) -> bool:
     if isinstance(layer, nn.Linear):
         on_every_cell = x.shape[1] == sum(side**2 for side in architecture.level_sides)
         return on_every_cell and layer.out_features == architecture.width
-    # The backbone's first stages and depthwise convolutions are where accuracy would be lost.
-    early = name.startswith("backbone.") and x.shape[2] > architecture.input_size // STRIDES[1]
-    return isinstance(layer, nn.Conv2d) and layer.groups == 1 and x.shape[2] > 1 and not early
+    if _is_depthwise(layer):
+        return x.shape[2] > architecture.input_size // STRIDES[1]
+    return x.shape[1] > 3  # not the picture itself
 
 
 @torch.no_grad()
-def measure_ranges(step: Step, architecture: Architecture, batches: Iterable[Tensor]) -> Ranges:
-    """For a fused network: the mean, over batches, of each layer's least and greatest input."""
-    seen: dict[str, list[list[float]]] = {}
+def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelInfo:
+    """For a fused network. A range is the mean, over batches, of the least and greatest input."""
+    seen: dict[str, list[Tensor]] = {}
 
     def note(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        if _is_worth_it(name, layer, inputs[0], architecture):
-            seen.setdefault(name, []).append([float(end) for end in inputs[0].aminmax()])
+        if _is_worth_it(layer, x := inputs[0], info.architecture):
+            channels = (x.movedim(1, -1) if isinstance(layer, nn.Conv2d) else x).flatten(0, -2)
+            seen.setdefault(name, []).append(torch.stack(channels.aminmax(dim=0)))
 
     hooks = [
         layer.register_forward_pre_hook(partial(note, name))
@@ -44,20 +52,42 @@ def measure_ranges(step: Step, architecture: Architecture, batches: Iterable[Ten
         step(pixels)
     for hook in hooks:
         hook.remove()
-    return {name: np.mean(ends, 0).round(4).tolist() for name, ends in seen.items()}
+    ranges, scales = {}, {}
+    for name, each in seen.items():
+        ends, layer = torch.stack(each), step.network.get_submodule(name)  # [batches, 2, channels]
+        if name.startswith("backbone.") and (layer.groups == 1 or _is_depthwise(layer)):
+            scales[name] = [float(f"{scale:.3g}") for scale in _scales(layer, ends).tolist()]
+            ends = ends / torch.tensor(scales[name])
+        low, high = ends[:, 0].amin(1).mean(), ends[:, 1].amax(1).mean()
+        ranges[name] = [round(float(low), 4), round(float(high), 4)]
+    return replace(info, int8_ranges=ranges, int8_scales=scales)
+
+
+def _scales(layer: nn.Module, ends: Tensor) -> Tensor:
+    assert isinstance(layer, nn.Conv2d)
+    peaks = ends.abs().amax(1).quantile(0.98, dim=0)
+    scales = peaks.clamp(min=max(1e-6, float(peaks.max()) / 100))
+    if not _is_depthwise(layer):  # its weights share a step over these channels: meet half-way
+        scales = (scales / layer.weight.abs().amax((0, 2, 3)).clamp(min=1e-4)).sqrt()
+    return scales / scales.mean()
 
 
 class Rounded(nn.Module):
-    def __init__(self, layer: nn.Module, low: float, high: float) -> None:
+    def __init__(self, layer: nn.Module, ends: list[float], scales: list[float] | None) -> None:
         super().__init__()
         assert isinstance(layer, nn.Conv2d | nn.Linear)
-        low, high = min(low, 0), max(high, 1e-4)
+        low, high = min(ends[0], 0), max(ends[1], 1e-4)
         self.layer, self.step = layer, (high - low) / 255
         self.zero = round(-low / self.step)
-        self.steps = layer.weight.detach().flatten(1).abs().amax(1).clamp(min=1e-8) / WEIGHT_LEVELS
+        self.shrink = None if scales is None else 1 / torch.tensor(scales)[:, None, None]
+        if self.shrink is not None:
+            layer.weight.data /= self.shrink[:, None] if _is_depthwise(layer) else self.shrink
+        levels = DEPTHWISE_LEVELS if _is_depthwise(layer) else WEIGHT_LEVELS
+        self.steps = layer.weight.detach().flatten(1).abs().amax(1).clamp(min=1e-8) / levels
         self.zeros = torch.zeros(len(self.steps), dtype=torch.int32)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x if self.shrink is None else x * self.shrink
         x = torch.fake_quantize_per_tensor_affine(x, self.step, self.zero, 0, 255)
         weight = torch.fake_quantize_per_channel_affine(
             self.layer.weight, self.steps, self.zeros, 0, -128, 127
@@ -67,7 +97,8 @@ class Rounded(nn.Module):
         return nn.functional.linear(x, weight, self.layer.bias)
 
 
-def quantise(network: nn.Module, ranges: Ranges) -> None:
+def quantise(network: nn.Module, info: ModelInfo) -> None:
     """In place, on a fused network."""
-    for name, (low, high) in ranges.items():
-        network.set_submodule(name, Rounded(network.get_submodule(name), low, high))
+    for name, ends in info.int8_ranges.items():
+        rounded = Rounded(network.get_submodule(name), ends, info.int8_scales.get(name))
+        network.set_submodule(name, rounded)

@@ -13,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.architecture import Architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # 1 had no int8_scales
 
-Ranges = dict[str, list[float]]  # a layer's name, and its least and greatest input
+ByLayer = dict[str, list[float]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +26,8 @@ class ModelInfo:
     std: tuple[float, ...]
     threshold: float
     terms: str
-    int8_ranges: Ranges = field(default_factory=dict)
+    int8_ranges: ByLayer = field(default_factory=dict)  # its least and greatest input
+    int8_scales: ByLayer = field(default_factory=dict)  # what each channel is first divided by
 
     def to_metadata(self) -> dict[str, str]:
         fields = {"format_version": FORMAT_VERSION, **asdict(self)}
@@ -44,6 +45,7 @@ class ModelInfo:
             threshold=float(metadata["threshold"]),
             terms=json.loads(metadata["terms"]),
             int8_ranges=json.loads(metadata.get("int8_ranges", "{}")),
+            int8_scales=json.loads(metadata.get("int8_scales", "{}")),
         )
 
 

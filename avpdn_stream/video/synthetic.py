@@ -10,6 +10,7 @@ from scipy import ndimage
 
 from avpdn_stream.cache import cached
 from avpdn_stream.video.geometry import Pixels, Rect
+from avpdn_stream.video.stills import Still
 
 RATE, CLIP_FRAMES = 25, 100
 _SIDE, _VIEW = 720, 520  # of the drawn wall, and of the part of it in view
@@ -65,6 +66,12 @@ def synthetic_frames(width: int, height: int, count: int, *, grain: int = 0) -> 
             view = Image.fromarray((np.asarray(view) + noise).clip(0, 255).astype(np.uint8))
         screen.paste(view, area[:2], octagon)
         yield np.array(screen)
+
+
+def sample_pictures(side: int) -> list[Pixels]:
+    """Five different ones, which is not a size that a graph is captured for."""
+    frames = list(synthetic_frames(480, 270, 50))[::10]
+    return [Still.of(frame).stretch(picture_area(480, 270), side, side) for frame in frames]
 
 
 def write_synthetic_clip(
