@@ -6,7 +6,9 @@ import pytest
 from PIL import Image
 
 from avpdn_stream import Box
+from avpdn_stream.video.av_picture import AvPicture
 from avpdn_stream.video.overlay import CONFIRMED, draw_boxes
+from avpdn_stream.video.yuv_overlay import with_boxes
 from tests.clips import add_sound, decode, write_clip
 from tests.command import wait_for
 from tests.marker import (
@@ -36,6 +38,18 @@ def test_it_keeps_size_times_and_colours_but_no_sound_or_tags(tmp_path):
     with av.open(str(out)) as container:
         assert [stream.type for stream in container.streams] == ["video"]
     assert b"Jane" not in out.read_bytes()
+
+
+@pytest.mark.parametrize("xyxy", [(131, 51, 190, 111), (0, 0, 320, 180)])
+def test_drawing_in_yuv_gives_what_drawing_in_rgb_does(xyxy, tmp_path):
+    frame = decode(write_clip(tmp_path / "a.mp4", count=1, matrix="bt709"))[0]
+    boxes, before = [Box(xyxy, 0.9, "polyp", 1, True)], frame.to_ndarray().copy()
+    found = with_boxes(AvPicture(frame), boxes)
+    draw_boxes(image := frame.to_image(), boxes)
+    wanted = av.VideoFrame.from_image(image).reformat(format="yuv420p", dst_colorspace="itu709")
+    gap = np.abs(found.to_ndarray().astype(int) - wanted.to_ndarray())
+    assert (gap > 20).mean() < 0.001 and gap.mean() < 1
+    assert np.array_equal(frame.to_ndarray(), before)
 
 
 def test_it_looks_as_a_turned_source_with_wide_pixels_does(tmp_path):

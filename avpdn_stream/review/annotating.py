@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from PIL import Image
-
 from avpdn_stream.errors import AvpdnError, UsageError
 from avpdn_stream.files import replacing
 from avpdn_stream.results import Result
 from avpdn_stream.review.pictures import reopen_source, with_pictures
 from avpdn_stream.review.stored import StoredResults
+from avpdn_stream.sinks.annotated import annotated
 from avpdn_stream.sinks.paths import check_outputs
 from avpdn_stream.video.encoder import Encoder
-from avpdn_stream.video.overlay import draw_boxes
 
 
 def annotate(
@@ -38,7 +36,5 @@ def annotate(
     shape = {"interval_s": video.interval_s, "pixel_aspect": video.pixel_aspect}
     with replacing(out) as draft, Encoder(draft, **shape) as encoder:
         for result in with_pictures(chain([first], results), video):
-            image = Image.fromarray(result.pixels())
-            draw_boxes(image, result.boxes)
-            encoder.write(image, result.time_s or 0.0)
+            encoder.write(annotated(result), result.time_s or 0.0)
             yield result

@@ -22,6 +22,7 @@ from avpdn_stream.video.encoder import Encoder
 from avpdn_stream.video.overlay import draw_boxes, draw_notice
 from avpdn_stream.video.rtsp import RETRY_S, describe_error
 from avpdn_stream.video.urls import RtspUrl, is_url
+from avpdn_stream.video.yuv_overlay import with_boxes
 
 NOTICE_INTERVAL_S = 0.2
 NICENESS = 4  # under half the share of a detection thread; much less would starve the pictures
@@ -34,6 +35,16 @@ def yield_to_detection() -> None:
     if sys.platform == "linux":
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)
+
+
+def annotated(result: Result, notice: str | None = None) -> Image.Image | av.VideoFrame:
+    if not notice and (frame := with_boxes(result.picture, result.boxes)):
+        return frame
+    image = Image.fromarray(result.pixels())
+    draw_boxes(image, result.boxes)
+    if notice:
+        draw_notice(image, notice)
+    return image
 
 
 class AnnotatedVideo:
@@ -116,7 +127,7 @@ class AnnotatedVideo:
                 reported = trouble
                 time.sleep(RETRY_S)
 
-    def _images(self) -> Iterator[tuple[Image.Image, float]]:
+    def _images(self) -> Iterator[tuple[Image.Image | av.VideoFrame, float]]:
         """Until closed. Players hold the last picture, so an outage is spelt out in the video."""
         last: tuple[tuple[int, int], float] | None = None  # size, and time_s less the clock
         while not (self._closing and self._waiting.empty()):
@@ -129,10 +140,6 @@ class AnnotatedVideo:
                     yield card, last[1] + time.monotonic()
                 continue
             began, time_s = time.monotonic(), result.time_s or 0.0
-            image = Image.fromarray(result.pixels())
-            draw_boxes(image, result.boxes)
-            if self.feed.state == FROZEN:
-                draw_notice(image, "FROZEN")
-            last = image.size, time_s - began
-            yield image, time_s
+            last = (result.width, result.height), time_s - began
+            yield annotated(result, "FROZEN" if self.feed.state == FROZEN else None), time_s
             self.observer.stage("annotate", time.monotonic() - began)

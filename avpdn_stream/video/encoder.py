@@ -39,21 +39,31 @@ class Encoder:
         self.last_tick = -1
         self.held: Packet | None = None
 
-    def write(self, image: Image.Image, time_s: float) -> None:
+    def _as_frame(self, image: Image.Image | av.VideoFrame) -> av.VideoFrame:
         codec = self.stream.codec_context
-        if self.size is None:
-            self.size, self.origin_s, self.keyframe_s = image.size, time_s, time_s
-            codec.width, codec.height = (side + side % 2 for side in image.size)
+        assert self.size is not None
+        if isinstance(image, av.VideoFrame):
+            if (image.width, image.height) == self.size:
+                return image
+            image = image.to_image(src_colorspace=_BT709)
         if image.size != self.size:
             image = ImageOps.pad(image, self.size)
         if image.size != (codec.width, codec.height):  # browsers need even sides
             image = image.crop((0, 0, codec.width, codec.height))
-        frame = self.reformatter.reformat(
+        return self.reformatter.reformat(
             av.VideoFrame.from_image(image),
             format="yuv420p",
             dst_colorspace=_BT709,
             dst_color_range=_LIMITED_RANGE,
         )
+
+    def write(self, image: Image.Image | av.VideoFrame, time_s: float) -> None:
+        """A frame must be yuv420p in limited-range BT.709."""
+        if self.size is None:
+            codec, self.size = self.stream.codec_context, (image.width, image.height)
+            codec.width, codec.height = (side + side % 2 for side in self.size)
+            self.origin_s = self.keyframe_s = time_s
+        frame = self._as_frame(image)
         self.last_tick = max(self.last_tick + 1, round((time_s - self.origin_s) / _TICK))
         frame.pts, frame.time_base, self.end_s = self.last_tick, _TICK, time_s
         if time_s - self.keyframe_s >= 1:  # by time, since frames may be few

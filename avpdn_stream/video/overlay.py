@@ -18,6 +18,16 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)
 
 
+@lru_cache(maxsize=1024)
+def _label(text: str, colour: tuple[int, int, int], unit: int) -> Image.Image:
+    """Outlined text takes longer to draw than all else on a frame."""
+    font = _font(8 * unit)
+    label = Image.new("RGBA", (int(font.getlength(text)) + 2 * unit, 11 * unit))
+    outline = {"stroke_width": unit // 2, "stroke_fill": "black"}
+    ImageDraw.Draw(label).text((unit, 0), text, colour, font, **outline)  # type: ignore[arg-type]
+    return label
+
+
 def _one_for_each_track(boxes: Sequence[Box], scale: float) -> list[tuple[Box, Rect]]:
     """Its best box, and the rectangle around all of its boxes."""
     polyps: dict[object, tuple[Box, Rect]] = {}
@@ -48,10 +58,10 @@ def draw_boxes(image: Image.Image, boxes: Sequence[Box], scale: float = 1.0) -> 
             for corner in corners:
                 draw.line(corner, ink, thickness, joint="curve")
         text = f"{box.label} {box.score:.2f}" + f" #{box.track_id}" * box.confirmed
-        font = _font(8 * unit)
-        left = max(0, min(x1, image.width - draw.textlength(text, font)))
+        label = _label(text, colour, unit)
+        left = max(0, min(x1 - unit, image.width - label.width))
         top = y1 - 11 * unit if y1 >= 11 * unit else y2 + 2 * unit
-        draw.text((left, top), text, colour, font, stroke_width=unit // 2, stroke_fill="black")
+        image.paste(label, (left, top), label)
     # One box's frame or label may have crossed another's polyp.
     for patch, (_, inside) in zip(untouched, polyps, strict=True):
         image.paste(patch, inside[:2])

@@ -7,40 +7,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
+from avpdn_stream.video.colour import yuv_to_rgb
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.layout import Layout
 
 if TYPE_CHECKING:
     from av import VideoFrame
 
-_RED_AND_BLUE_IN_LUMA = {
-    "bt601": (0.299, 0.114),
-    "bt709": (0.2126, 0.0722),
-    "smpte240m": (0.212, 0.087),
-    "bt2020": (0.2627, 0.0593),
-}
-
-
-def _yuv_to_rgb(matrix: str, full_range: bool) -> NDArray[np.floating]:
-    """The 4x4 affine map between 8-bit levels."""
-    red, blue = _RED_AND_BLUE_IN_LUMA[matrix]
-    luma = np.array([red, 1 - red - blue, blue])
-    luma_span, chroma_span, black = (1, 1, 0) if full_range else (219 / 255, 224 / 255, 16)
-    to_yuv = np.eye(4)
-    to_yuv[0] = *luma * luma_span, black
-    to_yuv[1] = *([0, 0, 1] - luma) / (2 - 2 * blue) * chroma_span, 128
-    to_yuv[2] = *([1, 0, 0] - luma) / (2 - 2 * red) * chroma_span, 128
-    return np.linalg.inv(to_yuv)
-
 
 @cache
 def _colour_map(layout: Layout, kind: str, device: torch.device) -> Tensor:
-    to_rgb = np.eye(4) if kind == "rgb" else _yuv_to_rgb(layout.matrix, layout.full_range)
+    to_rgb = np.eye(4) if kind == "rgb" else yuv_to_rgb(layout.matrix, layout.full_range)
     if kind == "bt601_rgb":
-        to_rgb = to_rgb @ np.linalg.inv(_yuv_to_rgb("bt601", False))
+        to_rgb = to_rgb @ np.linalg.inv(yuv_to_rgb("bt601", False))
     return torch.tensor(to_rgb[:3], dtype=torch.float32, device=device)
 
 
