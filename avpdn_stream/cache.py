@@ -15,6 +15,8 @@ from platformdirs import user_cache_path
 
 from avpdn_stream.files import replacing
 
+PACKAGES = ("avpdn-stream", "torch", "timm", "triton", "openvino", "av", "nvidia-dali-cuda130")
+
 
 def cached(name: str, key: object, make: Callable[[Path], None]) -> Path:
     """The file that `make` writes. Of several processes, one makes it and the rest wait."""

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from avpdn_stream.cache import versions
+from avpdn_stream.cache import PACKAGES, versions
 from avpdn_stream.engine.agreement import check_engine
 from avpdn_stream.engine.devices import describe_device
 from avpdn_stream.errors import AvpdnError, one_line
 from avpdn_stream.pipeline import Pipeline
 from avpdn_stream.settings import Settings
-from avpdn_stream.sinks.run_file import PACKAGES
 from avpdn_stream.video.decoder_choice import check_decoder
 from avpdn_stream.video.synthetic import CLIP_FRAMES, synthetic_clip
 

@@ -26,6 +26,7 @@ from avpdn_stream.video.area_choice import AreaChooser
 from avpdn_stream.video.decoder_choice import choose_decoder
 from avpdn_stream.video.image_folder import ImageFolder
 from avpdn_stream.video.opening import name_sources, open_source
+from avpdn_stream.video.source import Source
 
 Stage: TypeAlias = Callable[[Result], Result]
 Sink: TypeAlias = Callable[[Result], object]
@@ -45,7 +46,7 @@ class Pipeline:
 
     def __init__(
         self,
-        *sources: str | Path,
+        *sources: str | Path | Source,
         settings: Settings | None = None,
         detector: Detector | None = None,
         stages: Sequence[Stage] = (),
@@ -117,7 +118,6 @@ class Pipeline:
         if self._started:
             raise UsageError("a Pipeline runs once; make another, with detector= to keep the model")
         self._started, detector = True, self.detector
-        self._announce()
         with ExitStack() as threads, ExitStack() as stack:  # outputs close before any long wait
             stack.push(lambda kind, error, trace: self._outcome.conclude(self.feeds, error))
             if self.settings.metrics_port is not None:
@@ -211,6 +211,6 @@ class Pipeline:
         self.metrics_url = stack.enter_context(server)
         log.info("metrics at %s/metrics", self.metrics_url)
 
-    def _announce(self) -> None:
+    def describe(self) -> str:
         decoders = decoders_of(self.feeds)
-        log.info("threshold %g, decoder %s, %s", self.threshold, decoders, self.detector.describe())
+        return f"threshold {self.threshold:g}, decoder {decoders}, {self.detector.describe()}"

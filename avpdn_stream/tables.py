@@ -1,4 +1,4 @@
-"""CSV files in which text stays text when a spreadsheet opens them."""
+"""Tables. In a CSV file, text stays text when a spreadsheet opens it."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,12 @@ def as_text(text: str) -> str:
 
 def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and as_text(cell) != cell else cell
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """For a terminal."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -6,7 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.setting import describe_machine, recording
+from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.material import recording
 from tests.command import avpdn, started
 
 RECORDINGS, FRAMES, KILLS = 200, 25, 5
@@ -25,7 +26,7 @@ def results(out):
 
 
 def main(folder):
-    describe_machine()
+    print(describe_machine())
     short, long = recording(*SIZE, FRAMES), recording(*SIZE, RECORDINGS * FRAMES)
     archive, clean, killed = (folder / name for name in ("archive", "clean", "killed"))
     for number in range(RECORDINGS):

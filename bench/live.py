@@ -19,8 +19,8 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from avpdn_stream import Pipeline, Settings
+from avpdn_stream.benchmark.machine import describe_machine
 from bench.numbered import BITS, CELL, numbered_clip, read_number
-from bench.setting import describe_machine
 from tests.command import launch_chromium
 from tests.rtsp_server import Camera, RtspServer, free_port
 
@@ -115,7 +115,7 @@ def to_view(name, clip):
 
 
 def main():
-    describe_machine()
+    print(describe_machine())
     print("50th / 95th / 99th percentile")
     clips = {"720p": numbered_clip(1280, 720, 4), "1080p": numbered_clip(1920, 1080, 8)}
     for name, clip in clips.items():

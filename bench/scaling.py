@@ -5,9 +5,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from avpdn_stream.benchmark.command import time_run
+from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.material import recording
 from bench.archive import SIZE, timed
-from bench.setting import describe_machine, recording
-from bench.throughput import command
 
 SIGHTING_EVERY = 1500  # frames: one a minute, of ten seconds
 
@@ -24,10 +25,10 @@ def write_records(path, count):
 
 
 def main(folder):
-    describe_machine()
-    command(recording(*SIZE, 100))  # converts the weights
+    print(describe_machine())
+    time_run(recording(*SIZE, 100))  # converts the weights
     for minutes in (2, 20):
-        run = command(recording(*SIZE, minutes * 1500))
+        run = time_run(recording(*SIZE, minutes * 1500))
         print(f"run, {minutes} min: {1000 / run.frames_per_s:.2f} ms a frame, {run.peak_mb:.0f} MB")
     records, out = folder / "boxes.jsonl", folder / "out"
     for count in (45_000, 450_000):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from avpdn_stream.benchmark.machine import describe_machine
 from bench.numbered import numbered_clip
-from bench.setting import describe_machine
 from tests.command import run_file, started, wait_for
 from tests.rtsp_server import Camera, RtspServer, free_port
 
@@ -30,7 +30,7 @@ def interrupt(server, number, outputs):
 
 
 def main(minutes):
-    describe_machine()
+    print(describe_machine())
     clip = numbered_clip(1280, 720, 4)
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from PIL import Image
 
 from avpdn_stream import Pipeline, Settings
@@ -12,14 +13,16 @@ from avpdn_stream.engine import agreement
 from avpdn_stream.engine.cpu import OpenVinoEngine
 from avpdn_stream.engine.cuda_graph import build_step
 from avpdn_stream.engine.eager import EagerEngine
-from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.errors import UsageError
 from avpdn_stream.model.decoder import Decoder
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.batches import TrainingBatches
-from avpdn_stream.training.datasets import hold_back, read_train_split
 from avpdn_stream.training.denoising import make_noised_queries
 from avpdn_stream.training.loss import Loss
+from avpdn_stream.training.material import Material
 from avpdn_stream.training.recipe import load_recipe
+from avpdn_stream.training.scene import load_picture
+from avpdn_stream.training.teacher import CELLS, Teacher
 from tests.clips import write_clip
 from tests.command import avpdn, records
 from tests.marker import BLUE, screen
@@ -54,18 +57,13 @@ def data(tmp_path_factory):
 
 
 def test_only_the_train_split_is_read_and_whole_sequences_are_held_back(data):
-    kept, held = hold_back(read_train_split(data / "masked"), 0.1)
-    assert sorted(example.image.stem for example in kept + held) == list("012345")
+    material = Material(load_recipe(str(data / "recipe.toml")), data)
+    kept, held = (
+        {e for e in part if "masked" in str(e)} for part in (material.examples(), material.held)
+    )
+    assert sorted(example.file[0] for example in kept | held) == list("012345")
     assert len(held) == 2
-    assert not {example.sequence for example in kept} & {example.sequence for example in held}
-
-
-def test_a_missing_image_is_named_with_its_line(data, tmp_path):
-    for kind in ("images", "masks"):
-        (tmp_path / kind).symlink_to(data / "masked" / kind)
-    (tmp_path / "train.txt").write_bytes(b"\xef\xbb\xbf0\r\n\r\n99\r\n")
-    with pytest.raises(AvpdnError, match="line 3: no image '99'"):
-        read_train_split(tmp_path)
+    assert not {example.clip.name for example in kept} & {example.clip.name for example in held}
 
 
 def test_a_wrong_recipe_names_the_key(tmp_path):
@@ -77,7 +75,7 @@ def test_a_wrong_recipe_names_the_key(tmp_path):
 @pytest.fixture(scope="module")
 def batches(data):
     recipe = replace(load_recipe(str(data / "recipe.toml")), batch_size=16)
-    return TrainingBatches([read_train_split(data / name) for name in ("masked", "empty")], recipe)
+    return TrainingBatches(Material(recipe, data), recipe, None, range(16))
 
 
 def test_batches_repeat_and_labels_follow_the_pixels(batches):
@@ -89,13 +87,26 @@ def test_batches_repeat_and_labels_follow_the_pixels(batches):
     assert {len(target.labels) > 0 for target in batch.targets} == {False, True}
 
 
+def test_the_teachers_features_follow_the_pixels(batches):
+    examples, seen = list(batches.material.examples()), []
+    for example in examples:  # a stand-in that sees only the marker
+        image = np.asarray(load_picture(example, 384)[0].resize((CELLS, CELLS)), int)
+        blue = torch.from_numpy(image[..., 2] > image[..., 0]).flatten()
+        seen.append(blue[:, None] * torch.ones(200))
+    batch = TrainingBatches(batches.material, batches.recipe, Teacher(examples, seen), range(16))[1]
+    cover = F.adaptive_avg_pool2d(batch.masks.float(), 10).flatten()
+    feature = batch.taught[:, :100, -1].flatten()
+    marked = (-feature.median().sign() * feature).relu()  # a component's sign is arbitrary
+    assert np.corrcoef(cover, marked)[0, 1] > 0.7
+
+
 def test_the_loss_teaches_the_decoder_where_the_boxes_are(batches):
     torch.manual_seed(0)
     recipe = load_recipe("avpdn-lite")
     architecture = replace(recipe.architecture, input_size=64, width=32, afe_blocks=(0, 0, 0))
     decoder, loss = Decoder(architecture, 1), Loss(replace(recipe, architecture=architecture), 1)
     batch = batches[1]
-    batch = type(batch)(*(part[:4] for part in batch))
+    batch = type(batch)(*(part[:4] for part in batch[:3]), None)
     memory, optimiser = torch.randn(4, 84, 32), torch.optim.Adam(decoder.parameters(), 3e-3)
     losses = []
     for _ in range(60):

@@ -51,3 +51,10 @@ feed_option = click.option("--feed", metavar="NAME", help="One of several feeds 
 threshold_option = click.option(
     "--threshold", type=click.FloatRange(0, 1), help="Leave out boxes that score lower."
 )
+
+# For commands that read labels.
+skip_broken_option = click.option(
+    "--skip-broken",
+    is_flag=True,
+    help="Name each frame whose label or image is broken and leave it out, rather than stop.",
+)

@@ -65,6 +65,7 @@ def run(
     signals.on_first = pipeline.stop
     if any(feed.source.live for feed in pipeline.feeds):
         show_times_in_log()
+    log.info("%s", pipeline.describe())
     _run_with_progress(pipeline)
     sys.exit({"interrupted": 128 + signals.received, "damaged": 3}.get(pipeline.status, 0))
 

@@ -2,12 +2,14 @@
 
 import base64
 import io
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from avpdn_stream.detections import Box
 from avpdn_stream.results import Result
 from avpdn_stream.video.geometry import Rect
 from avpdn_stream.video.overlay import draw_boxes
@@ -43,7 +45,9 @@ def _without_panels(lines: NDArray[np.int_]) -> tuple[int, int]:
     return panel_width(flat), _SIDE - panel_width(flat[::-1])
 
 
-def thumbnail(result: Result, pixel_aspect: float) -> str | None:
+def thumbnail(
+    result: Result, pixel_aspect: float, draw: Callable[[Image.Image, list[Box]], None] = draw_boxes
+) -> str | None:
     """A data URL. None if the endoscope's picture cannot be told from the rest."""
     assert result.picture is not None
     if (area := _area_without_text(result)) is None:
@@ -58,6 +62,6 @@ def thumbnail(result: Result, pixel_aspect: float) -> str | None:
         left, right = ((x - area.x1) * scale_x for x in (x1, x2))
         top, bottom = ((y - area.y1) * scale_y for y in (y1, y2))
         boxes.append(replace(box, xyxy=(left, top, right, bottom)))
-    draw_boxes(image, boxes)
+    draw(image, boxes)
     image.save(jpeg := io.BytesIO(), "JPEG", quality=85)
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"

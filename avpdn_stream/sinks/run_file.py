@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from avpdn_stream.cache import versions
+from avpdn_stream.cache import PACKAGES, versions
 from avpdn_stream.detector import Detector
 from avpdn_stream.errors import one_line
 from avpdn_stream.files import replacing
@@ -19,7 +19,6 @@ from avpdn_stream.sinks.paths import run_file_of
 from avpdn_stream.stream.feed import Feed, decoders_of
 from avpdn_stream.video.urls import RtspUrl, is_url
 
-PACKAGES = ("avpdn-stream", "torch", "timm", "triton", "openvino", "av", "nvidia-dali-cuda130")
 _COUNTS = ("decoded", "processed", "dropped")
 
 

@@ -1,20 +1,22 @@
 """Scenes as tensors, and the stream of training batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset
-from torchvision.ops import box_convert, masks_to_boxes
+from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from avpdn_stream.training.composing import compose
-from avpdn_stream.training.datasets import Example, Scene, load_scene
+from avpdn_stream.training.composing import Composer
 from avpdn_stream.training.degrading import degrade
+from avpdn_stream.training.material import Material
 from avpdn_stream.training.recipe import Recipe
-
-MIN_PIXELS = 16  # less of a polyp than this, left by a crop, gets no box
+from avpdn_stream.training.scene import Scene, load_picture
+from avpdn_stream.training.teacher import Teacher
 
 
 class Target(NamedTuple):
@@ -26,49 +28,54 @@ class Batch(NamedTuple):
     pixels: Tensor  # uint8 [batch, size, size, 3]
     masks: Tensor  # bool [batch, 1, size, size]
     targets: list[Target]
+    taught: Tensor | None  # [batch, cells of P4 and P5, features]
 
     def to(self, device: str) -> "Batch":
         targets = [Target(*(tensor.to(device) for tensor in target)) for target in self.targets]
-        return Batch(self.pixels.to(device), self.masks.to(device), targets)
+        taught = None if self.taught is None else self.taught.to(device)
+        return Batch(self.pixels.to(device), self.masks.to(device), targets, taught)
 
 
-def instance_boxes(instances: Tensor) -> Tensor:
-    """xyxy in pixels, [polyps, 4], for instance numbers [1, height, width]."""
-    numbers = (instances.flatten().bincount()[1:] >= MIN_PIXELS).nonzero() + 1
-    return masks_to_boxes(instances == numbers[..., None].byte()) + torch.tensor([0, 0, 1, 1])
-
-
-def degraded_batch(scenes: Sequence[Scene]) -> Batch:
-    instances = torch.stack([pil_to_tensor(scene.instances) for scene in scenes])
-    pixels, targets = [], []
-    for scene, numbers in zip(scenes, instances, strict=True):
-        cxcywh = box_convert(instance_boxes(numbers) / scene.image.width, "xyxy", "cxcywh")
-        targets.append(Target(cxcywh, torch.zeros(len(cxcywh), dtype=torch.long)))
-        image = degrade(pil_to_tensor(scene.image), has_polyp=len(cxcywh) > 0)
-        pixels.append(image.permute(1, 2, 0))
-    return Batch(torch.stack(pixels), instances > 0, targets)
+@contextmanager
+def seeded(*numbers: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(hash(numbers))
+        yield
 
 
 class TrainingBatches(Dataset[Batch]):
-    """Batch number `step` depends only on the recipe's seed, whichever process makes it."""
+    """One process's part of each batch. A picture depends only on the seed, step and position."""
 
-    def __init__(self, data_sets: Sequence[list[Example]], recipe: Recipe) -> None:
-        self.data_sets, self.recipe = data_sets, recipe
-        self.shares = torch.tensor([entry.share for entry in recipe.data], dtype=torch.float)
-
-    def __len__(self) -> int:
-        return self.recipe.steps
+    def __init__(
+        self, material: Material, recipe: Recipe, teacher: Teacher | None, positions: range
+    ) -> None:
+        self.material, self.recipe = material, recipe
+        self.teacher, self.positions = teacher, positions
 
     def __getitem__(self, step: int) -> Batch:
-        side = self.recipe.architecture.input_size
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.recipe.seed * 10_000_019 + step)
-            return degraded_batch(
-                [compose(self._draw, side) for _ in range(self.recipe.batch_size)]
-            )
+        architecture, without = self.recipe.architecture, self.recipe.without
+        side = architecture.input_size
+        pixels, masks, targets, taught = [], [], [], []
+        for position in self.positions:
+            with seeded(self.recipe.seed, step, position):
+                scene = Composer(self._draw, without).compose(side)
+                polyps = [(polyp, box) for polyp in scene.polyps if (box := polyp.box)]
+                image = degrade(pil_to_tensor(scene.image), without, has_polyp=bool(polyps))
+            pixels.append(image.permute(1, 2, 0))
+            masks.append(torch.zeros(1, side, side, dtype=torch.bool))
+            for polyp, _ in polyps:
+                masks[-1] |= pil_to_tensor(polyp.mask) > 0
+            xyxy = torch.tensor([box for _, box in polyps]).view(-1, 4) / side
+            labels = [self.material.class_of(polyp.name) for polyp, _ in polyps]
+            targets.append(Target(box_convert(xyxy, "xyxy", "cxcywh"), torch.tensor(labels).long()))
+            if self.teacher:
+                taught.append(self.teacher.lesson(scene.origin, architecture.level_sides[1:]))
+        lessons = torch.stack(taught) if taught else None
+        return Batch(torch.stack(pixels), torch.stack(masks), targets, lessons)
 
     def _draw(self) -> Scene:
-        examples = self.data_sets[int(self.shares.multinomial(1))]
-        example = examples[int(torch.randint(len(examples), ()))]
-        # Larger than the input where the sources allow, so that crops keep their detail.
-        return load_scene(example, max(384, self.recipe.architecture.input_size))
+        example, side = self.material.draw(), self.recipe.scene_side
+        origin = (
+            self.teacher.origin(example, side) if self.teacher else Image.new("I", (side, side))
+        )
+        return Scene(*load_picture(example, side), origin)

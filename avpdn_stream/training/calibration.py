@@ -1,15 +1,14 @@
 """Adds INT8 ranges to finished weights, if they cost next to nothing on the held-back images."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
+from avpdn_stream.datasets.clip import Example
 from avpdn_stream.model.fusing import fuse
-from avpdn_stream.model.int8 import measure_ranges, quantise
+from avpdn_stream.model.int8 import calibrated, quantise
 from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network, save_network
 from avpdn_stream.model.weights import Weights
-from avpdn_stream.training.datasets import Example, load_scene
 from avpdn_stream.training.held_back import as_batch, score_held_back
 
 MAX_AP50_COST = 0.01
@@ -22,13 +21,13 @@ def calibrate(path: Path, held: list[Example]) -> None:
     weights = Weights.open(path)
     info, network = weights.info, fuse(load_network(weights))
     sample = held[:: max(1, len(held) // PICTURES)]
-    batches = (as_batch(load_scene(each, info.architecture.input_size)) for each in sample)
-    ranges = measure_ranges(Step(network, info), info.architecture, batches)
+    batches = (as_batch(each, info.architecture.input_size) for each in sample)
+    info = calibrated(Step(network, info), info, batches)
     exact = score_held_back(network, info, held).ap50
-    quantise(network, ranges)
+    quantise(network, info)
     rounded = score_held_back(network, info, held).ap50
     keep = exact - rounded <= MAX_AP50_COST
     verdict = "kept" if keep else "left out"
     log.info("held-back AP50 %.3f, and %.3f in INT8: its ranges are %s", exact, rounded, verdict)
     if keep:
-        save_network(load_network(weights), replace(info, int8_ranges=ranges), path)
+        save_network(load_network(weights), info, path)

@@ -1,10 +1,15 @@
 """What video and other endoscopes do to a picture: colour, light, blur, noise and compression."""
 
+import io
 import math
+from collections.abc import Container
 
 import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor
 from torchvision.transforms import v2
+from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from avpdn_stream.training.composing import chance, uniform
 
@@ -14,6 +19,34 @@ def _relight(image: Tensor) -> Tensor:
     levels = torch.linspace(0, 1, 256) ** math.exp(uniform(-0.35, 0.35))
     curves = (levels * (torch.randn(3, 1) * 0.09).exp() * 255).clamp(0, 255).byte()
     return curves.gather(1, image.flatten(1).long()).view_as(image)
+
+
+def _uneven_light(image: Tensor) -> Tensor:
+    """A lamp close to one wall burns it out, and leaves the rest dim."""
+    field = (torch.randn(1, 1, 3, 3) * 0.3).exp()
+    gain = F.interpolate(field, image.shape[1:], mode="bicubic", align_corners=True)[0]
+    return (image * gain).clamp(0, 255).byte()
+
+
+def _glare(image: Tensor) -> Tensor:
+    """Highlights and bubbles in clusters, on plain wall as often as on a polyp."""
+    _, height, width = image.shape
+    layer = Image.new("L", (width, height))
+    draw = ImageDraw.Draw(layer)
+    for _ in range(int(uniform(1, 4))):
+        middle, spread = (uniform(0, width), uniform(0, height)), uniform(0.02, 0.15) * width
+        for dx, dy, size, shape in torch.randn(int(uniform(2, 12)), 4).tolist():
+            x, y = middle[0] + spread * dx, middle[1] + spread * dy
+            a, b = (0.005 * width * math.exp(0.6 * size + way * shape) for way in (0.4, -0.4))
+            draw.ellipse((x - a, y - b, x + a, y + b), 255)
+            if chance(0.15):
+                draw.circle((x + a, y + a), 4 * a, outline=int(uniform(40, 120)))
+    if chance(0.3):  # drops on the lens: round, pale and just the size of a small polyp
+        for _ in range(int(uniform(1, 4))):
+            place, level = (uniform(0, width), uniform(0, height)), min(255, uniform(40, 400))
+            draw.circle(place, uniform(0.015, 0.06) * width, int(level))
+    shine = pil_to_tensor(layer.filter(ImageFilter.GaussianBlur(uniform(0.4, 1.3))))
+    return (image + (255 - image) * (shine / 255) * (image[0] > 35)).byte()
 
 
 def _motion_blur(image: Tensor) -> Tensor:
@@ -33,6 +66,11 @@ def _soften(image: Tensor) -> Tensor:
     return v2.functional.resize(v2.functional.resize(image, [int(scale * n) for n in size]), size)
 
 
+def _compress(image: Tensor) -> Tensor:
+    to_pil_image(image).save(jpeg := io.BytesIO(), "JPEG", quality=int(uniform(25, 91)))
+    return pil_to_tensor(Image.open(jpeg))
+
+
 def _blank_corner(image: Tensor) -> Tensor:
     """Kvasir-SEG blacks out an inset, which must not become a sign of polyps."""
     _, height, width = image.shape
@@ -42,22 +80,24 @@ def _blank_corner(image: Tensor) -> Tensor:
 
 
 _EFFECTS = (
-    (0.7, _relight),
-    (0.8, v2.ColorJitter(brightness=0.3, contrast=0.25, saturation=(0.55, 1.35))),
-    (0.25, v2.ColorJitter(hue=0.05)),
-    (0.25, _motion_blur),
-    (0.2, _soften),
-    (0.15, v2.RandomAdjustSharpness(3, p=1)),
-    (0.1, v2.GaussianNoise(sigma=0.02)),
-    (0.3, v2.JPEG((25, 90))),
+    ("light", 0.35, _uneven_light),
+    ("light", 0.25, _glare),
+    ("colour", 0.7, _relight),
+    ("colour", 0.8, v2.ColorJitter(brightness=0.3, contrast=0.25, saturation=(0.55, 1.35))),
+    ("colour", 0.25, v2.ColorJitter(hue=0.05)),
+    ("blur", 0.25, _motion_blur),
+    ("blur", 0.2, _soften),
+    ("blur", 0.15, v2.RandomAdjustSharpness(3, p=1)),
+    ("compression", 0.1, v2.GaussianNoise(sigma=0.02)),
+    ("compression", 0.3, _compress),
 )
 
 
-def degrade(image: Tensor, *, has_polyp: bool) -> Tensor:
+def degrade(image: Tensor, without: Container[str], *, has_polyp: bool) -> Tensor:
     """uint8 [3, height, width]. Nothing moves, so the labels still hold."""
     if not has_polyp and chance(0.3):
         image = _blank_corner(image)
-    for probability, effect in _EFFECTS:
-        if chance(probability):
+    for kind, probability, effect in _EFFECTS:
+        if chance(probability) and kind not in without:
             image = effect(image)
     return image

@@ -3,132 +3,150 @@
 import logging
 import math
 import os
-from dataclasses import replace
+import time
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 
 import torch
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.utils import ModelEmaV3
-from torch import nn
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from avpdn_stream.errors import AvpdnError
-from avpdn_stream.model.network import AVPDN
-from avpdn_stream.model.step import Normalise
+from avpdn_stream.errors import UsageError
 from avpdn_stream.model.storage import save_network
-from avpdn_stream.model.weights import ModelInfo
+from avpdn_stream.training import teacher as teaching
 from avpdn_stream.training.batches import TrainingBatches
 from avpdn_stream.training.calibration import calibrate
-from avpdn_stream.training.datasets import CLASSES, hold_back, read_train_split
-from avpdn_stream.training.held_back import score_held_back
-from avpdn_stream.training.loss import Loss
+from avpdn_stream.training.checkpoint import load_checkpoint, save_checkpoint
+from avpdn_stream.training.curves import write_curves
+from avpdn_stream.training.group import Group
+from avpdn_stream.training.held_back import choose_threshold, score_held_back
+from avpdn_stream.training.learner import Learner
+from avpdn_stream.training.material import Material
+from avpdn_stream.training.outputs import checkpoint_of
 from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.speed import (
-    has_fast_bf16,
-    keep_gradients_dense,
-    keep_slow_convolutions_in_fp32,
-)
+from avpdn_stream.training.starting import start_from
 
-STEPS_PER_SAVE = 1000
-RECALL_WEIGHT = 2  # the beta of the F-score that sets the threshold: a miss is the worse mistake
+REPORTS = 10  # in a run: each scores the held-back frames and writes the weights
+STEPS_PER_REPORT = (50, 1000)  # at least, and at most
+CHECKPOINT_S = 60.0
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    recipe: Recipe,
-    data_root: Path,
-    out: Path,
-    *,
-    device: str = "cpu",
-    workers: int | None = None,
-) -> None:
-    """Writes the averaged weights to `out` every thousand steps and at the end."""
-    splits = [
-        hold_back(read_train_split(data_root / entry.folder), recipe.held_back)
-        for entry in recipe.data
-    ]
-    held = [example for _, part in splits for example in part]
-    if not any(example.mask for example in held):
-        raise AvpdnError(
-            "choosing a threshold needs a data set with masks and two or more sequences"
-        )
-    log.info("training on %d images, %d held back", sum(len(s[0]) for s in splits), len(held))
-    batches = TrainingBatches([part for part, _ in splits], recipe)
+class Training:
+    """One run. If its checkpoint is beside `out`, it goes on from there."""
 
-    out.parent.mkdir(parents=True, exist_ok=True)  # fails now, not after an hour
-    torch.manual_seed(recipe.seed)
-    torch.set_flush_denormal(True)
-    info = ModelInfo(
-        architecture=recipe.architecture,
-        classes=CLASSES,
-        mean=IMAGENET_DEFAULT_MEAN,
-        std=IMAGENET_DEFAULT_STD,
-        threshold=0.5,
-        terms=recipe.terms,
-    )
-    network = AVPDN(recipe.architecture, len(CLASSES), imagenet_backbone=recipe.imagenet_backbone)
-    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    for name in recipe.frozen:
-        network.get_submodule(name).requires_grad_(False).eval()
-    average = ModelEmaV3(network, recipe.ema_decay, use_warmup=True, warmup_power=0.75)
-    normalise, loss_of = Normalise(info).to(device), Loss(recipe, len(CLASSES)).to(device)
-    optimiser, schedule = _make_optimiser(network, loss_of, recipe)
-    on_cpu, bf16 = device == "cpu", has_fast_bf16(device)
-    if on_cpu:
-        keep_gradients_dense(network)
-    if on_cpu and bf16:
-        keep_slow_convolutions_in_fp32(network)
+    def __init__(
+        self,
+        recipe: Recipe,
+        data_root: Path,
+        out: Path,
+        group: Group,
+        *,
+        workers: int | None = None,
+        budget_s: float | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        self.recipe, self.out, self.group, self.budget_s = recipe, out, group, budget_s
+        self.positions = group.positions(recipe.batch_size)
+        self.material = material = Material(recipe, data_root)
+        if recipe.teacher_weight and material.frames > teaching.MAX_FRAMES:
+            raise UsageError(f"teacher_weight is for at most {teaching.MAX_FRAMES} frames")
+        self.steps = recipe.steps_for(material.frames)
+        plan = asdict(recipe) | {"frames": material.digest(), "skip_broken": None}
+        found = load_checkpoint(out, plan, overwrite=overwrite) if group.leads else None
+        found = group.from_leader(found)
+        assert found is not None
+        self.progress, state = found
 
-    if workers is None:
-        workers = 0 if on_cpu else min(12, os.cpu_count() or 1)
-    loader = DataLoader(batches, batch_size=None, num_workers=workers)
-    losses = []
-    for step, batch in enumerate(tqdm(loader, unit="step", disable=None), 1):
-        batch = batch.to(device)
-        with torch.autocast(torch.device(device).type, torch.bfloat16, enabled=bf16):
-            loss = loss_of(network.decoder, network.encode(normalise(batch.pixels)), batch)
-        losses.append(loss.item())
-        if not math.isfinite(losses[-1]):
-            raise AvpdnError(f"the loss is {losses[-1]} at step {step}; try a lower learning rate")
-        loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), recipe.gradient_clip, foreach=True)
-        optimiser.step()
-        optimiser.zero_grad()
-        schedule.step()
-        average.update(network, step)
-        if step % STEPS_PER_SAVE == 0 or step == recipe.steps:
-            scores = score_held_back(average.module, info, held)
-            info = replace(
-                info, threshold=math.floor(100 * scores.best_threshold(RECALL_WEIGHT)) / 100
-            )
-            save_network(average.module, info, out)
-            log.info(
-                "step %d of %d: loss %.2f, held-back AP50 %.3f, threshold %.2f",
-                *(step, recipe.steps, sum(losses) / len(losses), scores.ap50, info.threshold),
-            )
-            losses.clear()
-    calibrate(out, held)
+        torch.manual_seed(recipe.seed)
+        network, self.info = start_from(recipe, material.classes)
+        self.learner = Learner(network, self.info, recipe, group)
+        if state:
+            self.learner.restore(state)
+            log.info("going on from step %d", self.progress.step)
+        self._batches = self._loader(workers)
 
+    @property
+    def done(self) -> float:
+        """The share of the schedule that is over: of its steps or its time, whichever is more."""
+        of_time = self.progress.seconds / self.budget_s if self.budget_s else 0.0
+        return min(1.0, max(self.progress.step / self.steps, of_time))
 
-def _make_optimiser(
-    network: AVPDN, loss: Loss, recipe: Recipe
-) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
-    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for name, parameter in (*network.named_parameters(), *loss.named_parameters()):
-        rate = (
-            recipe.backbone_learning_rate if name.startswith("backbone.") else recipe.learning_rate
-        )
-        decay = recipe.weight_decay if parameter.ndim > 1 else 0.0
-        groups.setdefault((rate, decay), []).append(parameter)
-    optimiser = torch.optim.AdamW(
-        [{"params": p, "lr": rate, "weight_decay": decay} for (rate, decay), p in groups.items()],
-        fused=True,
-    )
+    def run(self, *, stop: Callable[[], bool] = bool) -> bool:
+        """Whether it came to the end. Once `stop()` is true, it leaves a checkpoint and returns."""
+        torch.set_flush_denormal(True)
+        progress, leads = self.progress, self.group.leads
+        log.info("%d steps, classes: %s", self.steps, ", ".join(self.info.classes))
+        batches = iter(self._batches)
+        self._save()
+        saved = ticked = time.monotonic()
+        reported = self.done
+        hidden = None if leads else True
+        with tqdm(total=self.steps, initial=progress.step, unit="step", disable=hidden) as bar:
+            while self.done < 1:
+                loss = self.learner.learn(next(batches), progress.step + 1, self.done)
+                now = time.monotonic()
+                took_s, stopping = self.group.greatest(now - ticked, stop())
+                progress.step, progress.seconds = progress.step + 1, progress.seconds + took_s
+                progress.losses.append(loss)
+                ticked = now
+                bar.set_postfix_str(f"loss {fmean(progress.losses[-50:]):.2f}", refresh=False)
+                bar.update()
+                if self._report_is_due(reported):
+                    reported, saved = self.done, -math.inf
+                    self._report()
+                if stopping or now - saved > CHECKPOINT_S:
+                    self._save()
+                    saved = now
+                if stopping:
+                    return False
+        if leads:
+            self._report()
+            calibrate(self.out, self.material.held)
+            checkpoint_of(self.out).unlink()
+        return True
 
-    def warm_up_then_cosine(step: int) -> float:
-        cosine = (1 + math.cos(math.pi * step / recipe.steps)) / 2
-        return min(1.0, (step + 1) / (recipe.warmup_steps + 1)) * (0.02 + 0.98 * cosine)
+    def _loader(self, workers: int | None) -> DataLoader:  # type: ignore[type-arg]
+        recipe, group, teacher = self.recipe, self.group, None
+        if recipe.teacher_weight and self.done < 1:
+            examples = list(self.material.examples())
+            log.info("showing %d frames to the teacher", len(examples))
+            seen = teaching.look_at(examples, recipe.scene_side, group.device)
+            teacher = teaching.Teacher(examples, seen)
+        if workers is None:
+            cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+            workers = 0 if group.device == "cpu" else min(12, cores)
+        batches = TrainingBatches(self.material, recipe, teacher, self.positions)
+        steps = range(self.progress.step, self.steps)
+        return DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
 
-    return optimiser, torch.optim.lr_scheduler.LambdaLR(optimiser, warm_up_then_cosine)
+    def _report_is_due(self, done: float) -> bool:
+        least, most = STEPS_PER_REPORT
+        since = len(self.progress.losses)
+        new_part = int(REPORTS * self.done + 1e-9) > int(REPORTS * done + 1e-9)
+        return self.done < 1 and (since >= most or (since >= least and new_part))
+
+    def _report(self) -> None:
+        progress, network = self.progress, self.learner.average
+        if self.group.leads:
+            metrics = score_held_back(network, self.info, self.material.held)
+            row = {
+                "step": progress.step,
+                "minutes": round(progress.seconds / 60, 1),
+                "loss": round(fmean(progress.losses), 3),
+                "ap50": round(metrics.ap50, 3),
+                "threshold": choose_threshold(metrics),
+            }
+            save_network(network, replace(self.info, threshold=row["threshold"]), self.out)
+            progress.history.append(row)
+            write_curves(self.out, progress.history)
+            text = "step %d, %.1f min: loss %.2f, held-back AP50 %.3f, threshold %.2f"
+            log.info(text, *row.values())
+        progress.losses.clear()
+
+    def _save(self) -> None:
+        if self.group.leads:
+            save_checkpoint(self.out, self.progress, self.learner.state())

@@ -1,7 +1,7 @@
 """Hungarian matching, then L1 and GIoU (eq. 1-4) and RT-DETR's IoU-aware classification loss.
 
-Two additions give a small data set more to learn from, and cost nothing in a run: the encoder's
-loss covers every cell, not only the selected ones, and a linear probe learns the masks.
+Three additions give a small data set more to learn from, and cost nothing in a run: the encoder's
+loss covers every cell, not only the selected ones, and probes learn the masks and a teacher's view.
 """
 
 import torch
@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from torchvision.ops import box_convert, box_iou, generalized_box_iou, generalized_box_iou_loss
 
 from avpdn_stream.model.decoder import Decoder, Prediction
+from avpdn_stream.model.layers import mlp
 from avpdn_stream.training.batches import Batch, Target
 from avpdn_stream.training.denoising import Pairs, make_noised_queries
 from avpdn_stream.training.recipe import Recipe
+from avpdn_stream.training.teacher import FEATURES
 
 
 def _xyxy(cxcywh: Tensor) -> Tensor:
@@ -24,7 +26,9 @@ class Loss(nn.Module):
     def __init__(self, recipe: Recipe, classes: int) -> None:
         super().__init__()
         self.recipe, self.classes = recipe, classes
-        self.mask_probe = nn.Linear(recipe.architecture.width, 1)
+        width = recipe.architecture.width
+        self.mask_probe = nn.Linear(width, 1)
+        self.teacher_probe = mlp(width, 2 * width, FEATURES) if recipe.teacher_weight else None
 
     def forward(self, decoder: Decoder, memory: Tensor, batch: Batch) -> Tensor:
         targets = batch.targets
@@ -36,6 +40,10 @@ class Loss(nn.Module):
         )
         cells, *layers = decoder(memory, noised)
         total = self.recipe.mask_weight * self.mask_loss(memory, batch.masks)
+        if self.teacher_probe is not None and batch.taught is not None:
+            guess = self.teacher_probe(memory[:, -batch.taught.shape[1] :]).float()
+            agreement = (F.normalize(guess, dim=2) * batch.taught).sum(2).mean()
+            total = total + self.recipe.teacher_weight * (1 - agreement)
         with torch.autocast(memory.device.type, enabled=False):
             total = total + self.set_loss(cells, targets, self.match(cells, targets))
             split = noised.labels.shape[1]

@@ -1,5 +1,6 @@
 """A training recipe, read from TOML."""
 
+import math
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
@@ -10,26 +11,53 @@ from avpdn_stream.errors import UsageError
 from avpdn_stream.model.architecture import Architecture
 from avpdn_stream.resources import PRESETS, RECIPES
 
-_ALLOWED: dict[Any, Any] = {int: int, float: int | float, bool: bool, str: str}
+AUGMENTATIONS = (
+    *("mosaic", "paste", "pinch", "polyp-free crop"),
+    *("light", "colour", "blur", "compression"),
+)
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+_ALLOWED: dict[Any, Any] = {
+    int: int,
+    float: int | float,
+    bool: bool,
+    str: str,
+    Sequence[str]: list | tuple,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataShare:
-    folder: str  # below the data root
+    folder: str = "."  # below the data root
     share: float = 1.0  # of the pictures drawn, relative to the other data sets
+    resplit: str = ""  # train:test:val, in place of the data set's own splits
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestSet:
+    """Scored once training is over."""
+
+    folder: str = "."
+    split: str = "test"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     architecture: Architecture
     data: tuple[DataShare, ...]
-    steps: int
+    test: tuple[TestSet, ...] = ()
+    steps: int = 0
+    epochs: float = 0  # in place of steps
     terms: str = ""  # of use, stored in the weights
+    init: str = ""  # weights or an RT-DETR checkpoint to start from, or "shipped"
     imagenet_backbone: bool = True
-    frozen: Sequence[str] = ()  # names of modules that keep their starting weights
+    frozen: Sequence[str] = ()  # modules that keep their starting weights; * matches anything
+    any_class: bool = False
+    skip_broken: bool = False
+    without: Sequence[str] = ()  # augmentations
     seed: int = 0
     held_back: float = 0.08  # share of each data set, for choosing the threshold
-    batch_size: int = 8
+    precision: str = "auto"
+    batch_size: int = 8  # over all processes
     learning_rate: float = 5e-4
     backbone_learning_rate: float = 3e-4
     weight_decay: float = 0.05
@@ -40,20 +68,36 @@ class Recipe:
     l1_weight: float = 5.0
     giou_weight: float = 2.0
     mask_weight: float = 2.0
+    teacher_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        owners: list[Any] = [self, *self.data]
+        owners: list[Any] = [self, *self.data, *self.test]
         for owner in owners:
             for each in fields(owner):
                 value, allowed = getattr(owner, each.name), _ALLOWED.get(each.type, object)
-                if not isinstance(value, allowed):
+                negative = isinstance(value, int | float) and not 0 <= value < math.inf
+                if negative or not isinstance(value, allowed):
                     raise ValueError(f"{each.name} cannot be {value!r}")
-        if not self.data:
+        if not any(entry.share for entry in self.data):
             raise ValueError("it names no data")
-        if self.steps < 1 or self.batch_size < 1:
-            raise ValueError("steps and batch_size must be at least 1")
+        if bool(self.steps) == bool(self.epochs):
+            raise ValueError("it needs either steps or epochs")
+        if self.batch_size < 1:
+            raise ValueError("batch_size must be at least 1")
         if not 0 < self.held_back < 1:
             raise ValueError(f"held_back must be between 0 and 1, not {self.held_back}")
+        for values, known in ((self.without, AUGMENTATIONS), ([self.precision], PRECISIONS)):
+            for value in values:
+                if value not in known:
+                    raise ValueError(f"{value!r} is not one of {', '.join(known)}")
+
+    @property
+    def scene_side(self) -> int:
+        """Larger than the input where the sources allow, so that crops keep their detail."""
+        return max(384, self.architecture.input_size)
+
+    def steps_for(self, frames: int) -> int:
+        return self.steps or math.ceil(self.epochs * frames / self.batch_size)
 
 
 def load_architecture(preset: str, **changes: Any) -> Architecture:
@@ -64,8 +108,9 @@ def load_recipe(name_or_path: str) -> Recipe:
     try:
         settings = _read(name_or_path, RECIPES)
         architecture = load_architecture(settings.pop("preset"), **settings.pop("architecture", {}))
-        data = tuple(DataShare(**entry) for entry in settings.pop("data"))
-        return Recipe(architecture=architecture, data=data, **settings)
+        data = tuple(DataShare(**entry) for entry in settings.pop("data", [{}]))
+        test = tuple(TestSet(**entry) for entry in settings.pop("test", []))
+        return Recipe(architecture=architecture, data=data, test=test, **settings)
     except KeyError as error:
         raise UsageError(f"recipe {name_or_path}: {error} is missing") from error
     except (TypeError, ValueError) as error:

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 
 
-def has_fast_bf16(device: str) -> bool:
-    if device != "cpu":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
+def choose_precision(request: str, device: str) -> torch.dtype:
+    if request != "auto":
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[request]
+    if device == "cpu":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float16
 
 
 def keep_slow_convolutions_in_fp32(network: nn.Module) -> None:

@@ -16,14 +16,14 @@ log = logging.getLogger(__name__)
 
 
 class ImageFolder(Source):
-    def __init__(self, path: Path, fps: float | None) -> None:
+    def __init__(self, path: Path, fps: float | None, only: Sequence[Path] = ()) -> None:
         super().__init__(str(path), "pillow")
-        self.files = list_images(path) if path.is_dir() else [path]
+        self.files = only or (list_images(path) if path.is_dir() else [path])
         if not self.files:
             raise SourceError(f"{path}: holds no images ({', '.join(sorted(SUFFIXES))})")
         if next(_readable(self.files), None) is None:
             Still.open(self.files[0])  # raises, with the cause
-        if path.is_dir() and (others := _left_out(path, self.files)):
+        if not only and path.is_dir() and (others := _left_out(path, self.files)):
             log.info(
                 "%s: not read as images: %s",
                 path,

@@ -4,6 +4,7 @@ import re
 import stat
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from avpdn_stream.errors import SourceError, UsageError
 from avpdn_stream.video.file import VideoFile
@@ -13,14 +14,16 @@ from avpdn_stream.video.source import Source
 from avpdn_stream.video.stills import SUFFIXES
 from avpdn_stream.video.urls import RtspUrl, is_url
 
+Place: TypeAlias = Path | RtspUrl | Source
+
 _NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)  # a name is safe in a path, a URL and a label
 _MISTYPED_URL = re.compile(r"^rtsps?[:/;]|:[^\\]*@", re.IGNORECASE)  # an error must not repeat it
 
 
-def name_sources(sources: Sequence[str | Path]) -> dict[str, Path | RtspUrl]:
+def name_sources(sources: Sequence[str | Path | Source]) -> dict[str, Place]:
     if not sources:
         raise UsageError("give a SOURCE: a video file, a folder of images or an rtsp:// URL")
-    named: dict[str, Path | RtspUrl] = {}
+    named: dict[str, Place] = {}
     for position, source in enumerate(sources):
         name, place = str(position), str(source)
         match = _NAMED.fullmatch(source) if isinstance(source, str) else None
@@ -28,15 +31,18 @@ def name_sources(sources: Sequence[str | Path]) -> dict[str, Path | RtspUrl]:
             name, place = match.groups()
         if name in named:
             raise UsageError(f"two sources are named {name}")
+        if isinstance(source, Source):
+            named[name] = source
+            continue
         if not is_url(place) and _MISTYPED_URL.search(place) and not Path(place).exists():
             raise UsageError("a URL must start with rtsp:// and be given as a string")
         named[name] = RtspUrl.parse(place) if is_url(place) else Path(place).expanduser()
     return named
 
 
-def open_source(
-    name: str, place: Path | RtspUrl, *, fps: float | None, transport: str = "tcp"
-) -> Source:
+def open_source(name: str, place: Place, *, fps: float | None, transport: str = "tcp") -> Source:
+    if isinstance(place, Source):
+        return place
     if isinstance(place, RtspUrl):
         return RtspFeed(place, name, transport)
     try:

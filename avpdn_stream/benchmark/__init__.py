@@ -1,0 +1,1 @@
+"""`avpdn-stream bench`: how fast this machine decodes, detects and does both."""

@@ -1,0 +1,168 @@
+"""What a video's viewer would notice: polyps found, how late, and false alerts.
+
+The product's own tracker runs again for each alert threshold, which gives the FROC curve.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from avpdn_stream.datasets.clip import Clip
+from avpdn_stream.datasets.labels import Label
+from avpdn_stream.detections import Box
+from avpdn_stream.evaluation.bootstrap import Measures, as_it_is, ratio
+from avpdn_stream.evaluation.matching import Numbers
+from avpdn_stream.results import Result
+from avpdn_stream.settings import Settings
+from avpdn_stream.stream.tracking import WEAK_SHARE, Tracker
+from avpdn_stream.video.geometry import pairwise_overlap
+
+ON_POLYP = 0.3  # IoU: an alert need only point at the polyp, and is not false for a loose box
+CURVE = tuple(step / 50 for step in range(1, 50))
+
+
+@dataclass
+class Alerts:
+    """In one clip, at one alert threshold."""
+
+    threshold: float
+    tracker: Tracker | None  # None takes the tracks that the boxes already have
+    raised: set[int | None] = field(default_factory=set)
+    true: set[int | None] = field(default_factory=set)
+    first_box_s: dict[str, float] = field(default_factory=dict)  # for each polyp
+    first_alert_s: dict[str, float] = field(default_factory=dict)
+
+    def add(self, result: Result, polyps_under: list[list[str]]) -> None:
+        assert result.time_s is not None
+        tracked = self.tracker.update(result) if self.tracker else result.boxes
+        for box, polyps in zip(tracked, polyps_under, strict=True):
+            if box.confirmed:
+                self.raised.add(box.track_id)
+            for polyp in polyps:
+                if box.confirmed:
+                    self.true.add(box.track_id)
+                    self.first_alert_s.setdefault(polyp, result.time_s)
+                if box.score >= self.threshold:
+                    self.first_box_s.setdefault(polyp, result.time_s)
+
+
+class ClipEvents:
+    def __init__(self, alerts: dict[float, Alerts], hold_s: float) -> None:
+        self.alerts = alerts
+        self.appeared_s: dict[str, float] = {}
+        self.first_s, self.last_s, self.frames = math.inf, 0.0, 0
+        self._linker = Tracker(alert_threshold=1, confirm_s=math.inf, hold_s=hold_s)
+
+    @property
+    def seconds(self) -> float:
+        return (self.last_s - self.first_s) * self.frames / max(1, self.frames - 1)
+
+    def add(self, labels: list[Label], result: Result) -> None:
+        assert result.time_s is not None
+        self.first_s, self.last_s = min(self.first_s, result.time_s), result.time_s
+        self.frames += 1
+        # Labels that do not say which polyp they show are linked as boxes would be.
+        as_boxes = [Box(label.xyxy, 1.0, label.name) for label in labels]
+        linked = self._linker.update(replace(result, boxes=as_boxes))
+        polyps = [
+            label.lesion or f"#{box.track_id}" for label, box in zip(labels, linked, strict=True)
+        ]
+        for polyp, label in zip(polyps, labels, strict=True):
+            if not label.ignored:
+                self.appeared_s.setdefault(polyp, result.time_s)
+        under: list[list[str]] = [[] for _ in result.boxes]
+        if labels and result.boxes:
+            found, true = (
+                np.array([each.xyxy for each in side]) for side in (result.boxes, labels)
+            )
+            for box, label in np.argwhere(pairwise_overlap(found, true) >= ON_POLYP):
+                under[box].append(polyps[label])
+        for alerts in self.alerts.values():
+            alerts.add(result, under)
+
+
+class EventMetrics:
+    def __init__(self, settings: Settings, floor: float, *, tracked: bool) -> None:
+        """Boxes below `floor` are missing, so only thresholds that ignore those can be replayed."""
+        assert settings.alert_threshold is not None
+        self.settings, self.threshold = settings, settings.alert_threshold
+        self.curve = [each for each in CURVE if WEAK_SHARE * each >= floor]
+        self._as_written = tracked and WEAK_SHARE * self.threshold < floor
+        self.clips: dict[Clip, ClipEvents] = {}
+
+    def add(self, clip: Clip, labels: list[Label], result: Result) -> None:
+        if clip not in self.clips:
+            alerts = {
+                each: Alerts(each, self._tracker(each)) for each in (*self.curve, self.threshold)
+            }
+            self.clips[clip] = ClipEvents(alerts, self.settings.hold_s)
+        self.clips[clip].add(labels, result)
+
+    def _tracker(self, threshold: float) -> Tracker | None:
+        if self._as_written and threshold == self.threshold:
+            return None
+        confirm_s, hold_s = self.settings.confirm_s, self.settings.hold_s
+        return Tracker(alert_threshold=threshold, confirm_s=confirm_s, hold_s=hold_s)
+
+    @property
+    def groups(self) -> int:
+        return len({clip.group for clip in self.clips})
+
+    def totals(self) -> dict[str, float]:
+        polyps = sum(len(each.appeared_s) for each in self.clips.values())
+        return {
+            "polyps": polyps,
+            "minutes": round(sum(c.seconds for c in self.clips.values()) / 60, 3),
+        }
+
+    def at(self, threshold: float) -> dict[str, float]:
+        return as_it_is(self.measures_at(threshold), self.groups)
+
+    def measures_at(self, threshold: float) -> Measures:
+        number_of = {name: n for n, name in enumerate(dict.fromkeys(c.group for c in self.clips))}
+        counts = np.zeros((self.groups, 4))
+        boxed: list[tuple[float, int]] = []
+        alerted: list[tuple[float, int]] = []
+        for clip, events in self.clips.items():
+            alerts, group, appeared_s = (
+                events.alerts[threshold],
+                number_of[clip.group],
+                events.appeared_s,
+            )
+            for delays, firsts in ((boxed, alerts.first_box_s), (alerted, alerts.first_alert_s)):
+                delays += [
+                    (max(0, firsts[p] - s), group) for p, s in appeared_s.items() if p in firsts
+                ]
+            found, false = (
+                len(appeared_s.keys() & alerts.first_alert_s),
+                len(alerts.raised - alerts.true),
+            )
+            counts[group] += (found, len(appeared_s), false, events.seconds / 60)
+
+        def measures(drawn: Numbers) -> dict[str, Numbers]:
+            found, polyps, false, minutes = (drawn @ counts).T
+            return {
+                "polyps_found": ratio(found, polyps),
+                "first_box_s": _median(boxed, drawn),
+                "first_alert_s": _median(alerted, drawn),
+                "false_alerts_per_minute": ratio(false, minutes),
+            }
+
+        return measures
+
+    def threshold_for(self, per_minute: float) -> float | None:
+        """The lowest at which the rate holds, and at all above: low ones merge alerts into few."""
+        chosen = None
+        for threshold in reversed(self.curve):
+            if not self.at(threshold)["false_alerts_per_minute"] <= per_minute:
+                break
+            chosen = threshold
+        return chosen
+
+
+def _median(delays: Sequence[tuple[float, int]], drawn: Numbers) -> Numbers:
+    seconds, groups = np.array([d for d, _ in delays]), [group for _, group in delays]
+    samples = (seconds.repeat(counts[groups].astype(int)) for counts in drawn)
+    return np.array([np.median(sample) if sample.size else np.nan for sample in samples])

@@ -1,0 +1,140 @@
+"""The frames that a run learns from, those it holds back, and their classes."""
+
+import hashlib
+import logging
+import random
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import accumulate
+from pathlib import Path
+
+import torch
+
+from avpdn_stream.datasets.checking import read_labels
+from avpdn_stream.datasets.clip import Clip, DataSet, Example
+from avpdn_stream.datasets.labels import POLYP, LabelError
+from avpdn_stream.datasets.opening import open_data_set
+from avpdn_stream.datasets.splits import hold_back, resplit, select
+from avpdn_stream.errors import AvpdnError, SourceError
+from avpdn_stream.training.composing import chance
+from avpdn_stream.training.recipe import DataShare, Recipe
+
+MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
+MAX_HELD = 2_000  # frames of each data set that are scored during training
+
+log = logging.getLogger(__name__)
+
+
+class Frames:
+    """The frames of some clips, by number."""
+
+    def __init__(self, clips: list[Clip]) -> None:
+        self.clips, self._starts = clips, [0, *accumulate(len(clip.files) for clip in clips)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, number: int) -> Example:
+        position = bisect_right(self._starts, number) - 1
+        clip = self.clips[position]
+        return Example(clip, clip.files[number - self._starts[position]])
+
+    def sample(self, count: int) -> list[Example]:
+        return [
+            self[n]
+            for n in sorted(random.Random(0).sample(range(len(self)), min(count, len(self))))
+        ]
+
+
+def open_share(root: Path, share: DataShare) -> DataSet:
+    data = open_data_set(root / share.folder)
+    if share.resplit:
+        resplit(data, share.resplit)
+    return data
+
+
+class Material:
+    def __init__(self, recipe: Recipe, root: Path) -> None:
+        self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
+        self.pools: list[Frames] = []
+        self.held: list[Example] = []
+        self._shares = torch.tensor([float(share.share) for share in recipe.data])
+        self._keep_empty: list[float] = []
+        self._broken: set[Example] = set()
+        names, held_polyps = dict[str, None](), 0
+        for share in recipe.data:
+            data = open_share(root, share)
+            clips = select(data, "train", "all")[1]
+            if share.resplit:
+                kept, held = clips, select(data, "val")[1]
+            else:
+                kept, held = hold_back(clips, recipe.held_back)
+            self.pools.append(pool := Frames(kept))
+            known = data.classes is not None or self.any_class
+            checked = self._check(pool.sample(MAX_CHECKED if known else len(pool)))
+            checked_held = self._check(Frames(held).sample(MAX_HELD))
+            if not checked:
+                raise AvpdnError(f"{data.root}: has no frame to train on")
+            self.held += checked_held
+            held_polyps += any(checked_held.values())
+            found = {
+                name for frame in (*checked.values(), *checked_held.values()) for name in frame
+            }
+            names |= dict.fromkeys(sorted(found) if data.classes is None else data.classes)
+            # Most of a procedure shows no polyp: pass over enough such frames to draw half each.
+            odds = (positive := sum(map(bool, checked.values()))) / max(1, len(checked) - positive)
+            self._keep_empty.append(max(0.02, odds) if positive else 1.0)
+            log.info(
+                "%s: %s, %d frames to train on, %d held back",
+                data.root,
+                data.layout,
+                len(pool),
+                len(checked_held),
+            )
+        if not held_polyps:
+            raise AvpdnError(
+                "no polyp is held back to choose a threshold on: "
+                "that needs polyps in two or more sequences, or a larger held_back"
+            )
+        self.classes = (POLYP,) if self.any_class or [*names] == ["0"] else tuple(names)
+
+    def _check(self, examples: list[Example]) -> dict[Example, set[str]]:
+        read = read_labels(examples, len(examples), skip_broken=self.skip_broken)
+        names = {example: {label.name for label in labels} for example, labels in read}
+        self._broken.update(example for example in examples if example not in names)
+        return names
+
+    @property
+    def frames(self) -> int:
+        return sum(map(len, self.pools))
+
+    def examples(self) -> Iterator[Example]:
+        listed = (each for pool in self.pools for clip in pool.clips for each in clip.examples())
+        return (example for example in listed if example not in self._broken)
+
+    def digest(self) -> str:
+        """Of the frames' names, so that a run is not resumed on other data."""
+        digest = hashlib.sha256(repr(self.classes).encode())
+        for clip in (clip for pool in self.pools for clip in pool.clips):
+            digest.update(repr((clip.name, clip.files)).encode())
+        return digest.hexdigest()
+
+    def class_of(self, name: str) -> int:
+        return 0 if len(self.classes) == 1 else self.classes.index(name)
+
+    def draw(self) -> Example:
+        chosen = int(self._shares.multinomial(1))
+        pool, keep_empty = self.pools[chosen], self._keep_empty[chosen]
+        while True:
+            example = pool[int(torch.randint(len(pool), ()))]
+            if example in self._broken:
+                continue
+            try:
+                unchecked = len(pool) > MAX_CHECKED
+                if (keep_empty >= 1 and not unchecked) or example.labels() or chance(keep_empty):
+                    return example
+            except (LabelError, SourceError) as error:
+                if not self.skip_broken:
+                    raise
+                log.warning("left out: %s", error)
+                self._broken.add(example)

@@ -1,0 +1,84 @@
+"""The network that a run starts from: fresh, earlier weights, or an RT-DETR checkpoint."""
+
+import logging
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import Tensor
+
+from avpdn_stream.errors import UsageError
+from avpdn_stream.model.network import AVPDN
+from avpdn_stream.model.storage import load_network
+from avpdn_stream.model.weights import ModelInfo, Weights
+from avpdn_stream.training.recipe import Recipe
+from avpdn_stream.training.rtdetr import read_rtdetr
+from avpdn_stream.training.starting_point import init_path, is_rtdetr
+
+_PER_CLASS = re.compile(r".*\.score\.(weight|bias)|decoder\.label_embedding\.weight")
+
+log = logging.getLogger(__name__)
+
+
+def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelInfo]:
+    info = ModelInfo(
+        architecture=recipe.architecture,
+        classes=classes,
+        mean=IMAGENET_DEFAULT_MEAN,
+        std=IMAGENET_DEFAULT_STD,
+        threshold=0.5,
+        terms=recipe.terms,
+    )
+    fetch = recipe.imagenet_backbone and not recipe.init
+    network = AVPDN(recipe.architecture, len(classes), imagenet_backbone=fetch)
+    if not recipe.init:
+        return network, info
+    path = init_path(recipe)
+    if is_rtdetr(path):
+        tensors, known, mean, std = read_rtdetr(path, recipe.architecture)
+    else:
+        weights = Weights.open(path)
+        earlier, tensors = weights.info, load_network(weights).state_dict()
+        known, mean, std = earlier.classes, earlier.mean, earlier.std
+        if earlier.terms not in info.terms:  # they bind what is made from them
+            info = replace(
+                info,
+                terms=f"{info.terms} Starts from weights with these terms: {earlier.terms}".strip(),
+            )
+    _take(network, tensors, known, classes, path)
+    return network, replace(info, mean=mean, std=std)
+
+
+def _take(
+    network: AVPDN,
+    tensors: dict[str, Tensor],
+    known: tuple[str, ...],
+    classes: tuple[str, ...],
+    path: Path,
+) -> None:
+    """AFE blocks may be missing, since a fresh one changes nothing."""
+    state = network.state_dict()
+    # A new class starts as the old class of its name, or as the only one there was.
+    rows = {
+        n: known.index(c) if c in known else 0
+        for n, c in enumerate(classes)
+        if c in known or len(known) == 1
+    }
+    for name, ours in state.items():
+        theirs = tensors.get(name)
+        if theirs is None and (name.startswith("afe.") or name.endswith("num_batches_tracked")):
+            continue
+        if theirs is not None and _PER_CLASS.fullmatch(name) and theirs.shape[1:] == ours.shape[1:]:
+            ours[[*rows]] = theirs[[*rows.values()]].to(ours.dtype)
+        elif theirs is not None and theirs.shape == ours.shape:
+            ours.copy_(theirs)
+        else:
+            found = (
+                "is missing"
+                if theirs is None
+                else f"is {list(theirs.shape)}, not {list(ours.shape)}"
+            )
+            raise UsageError(f"{path}: does not fit the recipe's architecture: {name} {found}")
+    if unused := [name for name in tensors if name not in state]:
+        log.warning("%s: %d tensors are not used, such as %s", path, len(unused), unused[0])

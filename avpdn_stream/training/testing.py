@@ -1,0 +1,34 @@
+"""Scores finished weights on a recipe's test sets, as `eval` would."""
+
+from pathlib import Path
+
+from avpdn_stream.datasets.opening import open_data_set
+from avpdn_stream.errors import UsageError
+from avpdn_stream.evaluation.origin import Origin
+from avpdn_stream.evaluation.scoring import Evaluation, Truth, evaluate
+from avpdn_stream.settings import Settings
+from avpdn_stream.training.material import open_share
+from avpdn_stream.training.recipe import Recipe
+
+
+def read_test_sets(recipe: Recipe, root: Path) -> list[Truth]:
+    """Before training, so that a fault in them costs no hours."""
+    trained, truths = {(root / share.folder).resolve(): share for share in recipe.data}, []
+    for test in recipe.test:
+        share = trained.get((root / test.folder).resolve())
+        if share and test.split in ("train", "all"):
+            raise UsageError(f"the recipe would test on frames of {test.folder} that it trains on")
+        data = open_share(root, share) if share else open_data_set(root / test.folder)
+        truths.append(Truth(data, test.split, skip_broken=recipe.skip_broken))
+    return truths
+
+
+def score_weights(
+    weights: Path, truths: list[Truth], recipe: Recipe, device: str
+) -> tuple[list[Evaluation], Origin]:
+    from avpdn_stream.evaluation.detecting import Detecting
+
+    # In full precision on the CPU, where some runs would get INT8 ranges and others not.
+    precision = "fp32" if device == "cpu" else "auto"
+    origin = Detecting(Settings(weights=weights, device=device, precision=precision))
+    return [evaluate(truth, origin, any_class=recipe.any_class) for truth in truths], origin

@@ -1,0 +1,86 @@
+"""`avpdn-stream run` and its peers in turn, on one file: `python -m bench.peers --help`."""
+
+import json
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import click
+
+from avpdn_stream import Detector, Settings
+from avpdn_stream.benchmark.command import time_run
+from avpdn_stream.benchmark.figures import Spread
+from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.material import recording
+from avpdn_stream.tables import aligned
+from bench.contenders import CONTENDERS
+
+ROOT = Path(__file__).parent.parent
+ENVIRONMENT = ROOT / ".peers"
+PYTHON = ENVIRONMENT / "bin/python"
+
+
+def install_ultralytics():
+    """Into an environment of its own, which sees this one's packages, so both share one torch."""
+    ready = ENVIRONMENT / "ready"
+    if not ready.exists():
+        venv.create(ENVIRONMENT, with_pip=True, clear=True)
+        ours = sysconfig.get_path("purelib")
+        theirs = Path(sysconfig.get_path("purelib", vars={"base": ENVIRONMENT}))
+        (theirs / "parent.pth").write_text(f"import site; site.addsitedir({ours!r})\n")
+        install = [PYTHON, "-m", "pip", "install", "-q", "ultralytics", "nncf"]
+        subprocess.run(install, check=True)
+        # The build with windows needs system libraries that a server lacks.
+        headless = ["--force-reinstall", "--no-deps", "opencv-python-headless"]
+        subprocess.run([*install[:5], *headless], check=True)
+        ready.touch()
+
+
+def time_peer(name, source, device):
+    python = PYTHON if name.startswith("yolo") else sys.executable
+    command = [python, "-m", "bench.contenders", name, source.absolute(), device]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    if done.returncode:
+        raise click.ClickException(f"{name} failed: {done.stderr[-600:]}")
+    return float(done.stdout.split()[-1])
+
+
+@click.command()
+@click.argument("source", type=Path, required=False)
+@click.option(
+    "--peer", "names", type=click.Choice(CONTENDERS), multiple=True, help="[default: all]"
+)
+@click.option("--rounds", default=3, show_default=True)
+@click.option("--device", default="cpu", show_default=True)
+@click.option("--out", type=Path, help="JSON, written after each figure.")
+def main(source, names, rounds, device, out):
+    """The first use installs Ultralytics into .peers, with its analytics off."""
+    source, names = source or recording(frames=1000), names or list(CONTENDERS)
+    if any(name.startswith("yolo") for name in names):
+        install_ultralytics()
+    engine = Detector(Settings(device=device)).engine  # which also fills the cache
+    titles = {"ours": f"avpdn-stream run: avpdn-lite, 256, {engine.precision}, {engine.name}"}
+    for name in names:
+        titles[name] = CONTENDERS[name][0].format(float="fp32" if device == "cpu" else "fp16")
+    rates, machine = {name: [] for name in titles}, describe_machine(engine.device)
+    for _ in range(rounds):
+        for name, taken in rates.items():
+            if name == "ours":
+                taken.append(time_run(source, f"--device={device}").frames_per_s)
+            else:
+                taken.append(time_peer(name, source, device))
+            click.echo(f"{name}: {taken[-1]:.1f} frames/s", err=True)
+            if out:
+                by_title = {titles[key]: values for key, values in rates.items()}
+                out.write_text(json.dumps({"machine": machine, "frames_per_s": by_title}, indent=2))
+    rows = [["", "frames/s (range)", "ours, as a multiple"]]
+    for name, taken in rates.items():
+        ratios = [ours / theirs for ours, theirs in zip(rates["ours"], taken, strict=True)]
+        rows.append([titles[name], f"{Spread.of(taken):.1f}", f"{Spread.of(ratios):.2f}"])
+    click.echo(f"{machine}\n{aligned(rows)}")
+
+
+if __name__ == "__main__":
+    main()
