@@ -67,6 +67,9 @@ def is_installed(name):
 def run(step, log, seconds):
     command = [sys.executable, "-m", *map(str, step.arguments)]
     options = {"stderr": subprocess.STDOUT, "cwd": ROOT, "start_new_session": True}
+    options["env"] = os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+    }  # it may not be installed
     with log.open("w") as file, subprocess.Popen(command, stdout=file, **options) as process:
         try:
             return "failed" if process.wait(seconds) else "done"
@@ -111,7 +114,7 @@ def main(out, minutes, rehearse):
         click.echo(f"== {step.name}: {outcomes[step.name]}")
         click.echo(log.read_text()[-2500:] if enough else "")
     click.echo(aligned([*outcomes.items(), *((name, "not installed") for name in missing)]))
-    sys.exit("failed" in outcomes.values())
+    sys.exit("failed" in outcomes.values() or outcomes["tests"] != "done")
 
 
 if __name__ == "__main__":

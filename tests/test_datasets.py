@@ -134,6 +134,21 @@ def test_nothing_may_be_in_two_splits(layout, spoil, message, tmp_path):
         open_data_set(tmp_path)
 
 
+def test_yolo_images_are_not_polyp_free_while_some_labels_have_no_images(tmp_path):
+    layouts.yolo(tmp_path)
+    (tmp_path / "labels/test").rename(tmp_path / "labels/testing")
+    with pytest.raises(LabelError, match="testing have no images"):
+        open_data_set(tmp_path)
+
+
+def test_a_wrappers_name_is_no_split_and_a_note_is_no_label(tmp_path):
+    layouts.ldpolypvideo(tmp_path / "a/training_data")
+    assert len(examples_of(open_data_set(tmp_path / "a"), "test")) == 3
+    layouts.masks(tmp_path / "b")
+    put(tmp_path / "b/masks/readme.txt", "White is polyp")
+    assert open_data_set(tmp_path / "b").layout == "images and masks"
+
+
 def test_other_pictures_may_have_the_same_name_in_two_splits(tmp_path):
     layouts.yolo(tmp_path)
     put_frame(tmp_path / "images/test/3.jpg", 30)

@@ -145,6 +145,23 @@ def test_ap_needs_results_written_at_a_low_threshold(threshold, ap50, tmp_path):
     assert ("AP is withheld" in " ".join(found["notes"])) == (ap50 is None)
 
 
+def test_results_of_stills_are_tracked_and_unlabelled_frames_keep_their_time(tmp_path):
+    for n in range(20):
+        layouts.put_frame(tmp_path / f"data/Images/7/{n}.jpg", 3 * (n // 9) + 1)
+        if not 2 <= n < 8:
+            box = " ".join(map(str, marker_box(3 * (n // 9) + 1)))
+            put(tmp_path / f"data/Annotations/7/{n}.txt", f"1\n{box}")
+    marker_pipeline(tmp_path / "data/Images/7", out=tmp_path / "a.jsonl").run()
+    found = scored(tmp_path / "data", "--results", tmp_path / "a.jsonl")
+    assert (found["frames"], found["measures"]["polyps_found"]) == (14, 1)
+    assert found["minutes"] == pytest.approx(20 / 25 / 60, abs=1e-3)
+
+
+def test_another_videos_results_are_refused(video, tmp_path):
+    marker_pipeline(write_clip(tmp_path / "b.mp4", count=100), out=tmp_path / "b.jsonl").run()
+    assert "have no result" in avpdn("eval", video[0], "--results", tmp_path / "b.jsonl").stderr
+
+
 def test_weights_score_as_their_own_stored_results_do(tmp_path):
     video = write_clip(tmp_path / "a.mp4", pictures=[screen(n, marked=False) for n in range(25)])
     assert avpdn("run", video, "--threshold", 0.01, "--out", tmp_path / "a.jsonl").returncode == 0

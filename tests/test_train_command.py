@@ -1,6 +1,7 @@
 """`train` and `ablate` on a very small network."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from avpdn_stream.errors import UsageError
+from avpdn_stream.errors import AvpdnError, UsageError
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training import loop
@@ -71,25 +72,44 @@ def test_a_killed_run_ends_with_the_same_weights(precision, data, recipe, tmp_pa
     resumed = training("killed")
     assert resumed.progress.step == 3
     resumed.run()
+    for each in (whole, resumed):
+        each.finish(int8=False)
     wanted = whole.learner.state()
     assert all(torch.equal(t, wanted[name]) for name, t in resumed.learner.state().items())
     assert same_tensors(tmp_path / "whole", tmp_path / "killed")
     assert not list(tmp_path.glob("*.checkpoint"))
 
 
-def test_ctrl_c_then_the_same_command_within_a_time_budget(data, recipe, tmp_path):
+def test_a_stop_then_the_same_command_within_a_time_budget(data, recipe, tmp_path):
     out = tmp_path / "a.safetensors"
     command = ("train", "--data", data, "--recipe", recipe, "--out", out, "--steps", 10**6)
-    with started(*command) as run:
+    with started(*command, "--workers", 1, start_new_session=True) as run:
         wait_for(out.with_suffix(".checkpoint").exists, 120)
-        run.send_signal(signal.SIGINT)
-        assert run.wait() == 130
+        os.killpg(run.pid, signal.SIGTERM)
+        assert run.wait() == 143
     done = avpdn(*command, "--time-budget", 2)
     assert done.returncode == 0, done.stderr
     assert "going on from step" in done.stderr and "AP50" in done.stdout
     assert Weights.open(out).info.classes == ("adenomatous", "hyperplastic")
     assert {path.name for path in tmp_path.iterdir()} == {out.name, "a.curves.csv", "a.curves.png"}
     assert avpdn(*command).returncode == 2
+    assert (
+        "TRAINED ON"
+        in avpdn("eval", data, "--split", "train", "--weights", out, "--engine", "eager").stdout
+    )
+
+
+def test_an_image_that_is_cut_short_can_be_skipped(recipe, tmp_path, caplog):
+    layouts.kumc(tmp_path)
+    for path in (tmp_path / "train2019/Image/1/2.jpg", tmp_path / "train2019/Image/2/10.jpg"):
+        path.write_bytes(path.read_bytes()[:3000])
+    plan = load_recipe(str(recipe))
+    with pytest.raises(AvpdnError, match=r"truncated.*--skip-broken"):
+        loop.Training(plan, tmp_path, tmp_path / "a", Group("cpu"))
+    assert loop.Training(
+        replace(plan, skip_broken=True), tmp_path, tmp_path / "a", Group("cpu")
+    ).run()
+    assert "2.jpg" in caplog.text and "10.jpg" in caplog.text
 
 
 def test_fine_tuning_starts_each_new_class_as_the_shipped_polyp(shipped):

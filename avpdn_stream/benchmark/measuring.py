@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from avpdn_stream.benchmark.with_video import VideoTimer
 
 FORMAT_VERSION = 1
-MAX_LIVE_FEEDS = 64
+MAX_LIVE_FEEDS = 256
 RUN_FRAMES = 101  # of a run that is timed for its start and its memory
 EXPLAINED = 0.7  # of what decoding and the model allow: a slower pipeline is held up elsewhere
 

@@ -122,30 +122,39 @@ def ablate(
 
     The same command goes on where an earlier one stopped.
     """
-    from avpdn_stream.training.outputs import checkpoint_of, claim_folder
+    from avpdn_stream.training.outputs import checkpoint_of, claim_folder, curve_files
 
     plan = _plan(recipe, data, changes)
     if not plan.test:
         raise UsageError(f"recipe {recipe} has no [[test]] to score the rows on")
     weights = {row: out / f"{row}.safetensors" for row in rows or TABLE_3}
     with _group(device) as group:
-        from avpdn_stream.evaluation.outputs import write_outputs
+        from avpdn_stream.evaluation.outputs import output_files, write_outputs
         from avpdn_stream.training.ablation import compare, recipe_for
+        from avpdn_stream.training.material import Material
         from avpdn_stream.training.testing import read_test_sets, score_weights
 
         truths = read_test_sets(plan, data) if group.leads else []
         if group.leads:
-            claim_folder(
-                out,
-                plan,
-                data,
-                [out / f"{row}.safetensors" for row in TABLE_3],
-                overwrite=bool(overwrite),
-            )
+            earlier = [out / f"{row}.safetensors" for row in TABLE_3]
+            earlier += [
+                path
+                for each in earlier
+                for path in (*curve_files(each), *output_files(each.with_suffix("")))
+            ]
+            claim_folder(out, Material(plan, data).plan(plan), earlier, overwrite=bool(overwrite))
         for row, path in weights.items():
             if group.from_leader(checkpoint_of(path).exists() or not path.exists()):
                 log.info("row %s", row)
-                _train(recipe_for(row, plan), data, path, group, workers, overwrite=bool(overwrite))
+                _train(
+                    recipe_for(row, plan),
+                    data,
+                    path,
+                    group,
+                    workers,
+                    int8=False,
+                    overwrite=bool(overwrite),
+                )
     if group.leads:
         scored = {}
         for row, path in weights.items():
@@ -182,7 +191,14 @@ def _group(device: str | None) -> Iterator["Group"]:
 
 
 def _train(
-    plan: "Recipe", data: Path, out: Path, group: "Group", workers: int | None, **options: Any
+    plan: "Recipe",
+    data: Path,
+    out: Path,
+    group: "Group",
+    workers: int | None,
+    *,
+    int8: bool = True,
+    **options: Any,
 ) -> None:
     from avpdn_stream.training.loop import Training
 
@@ -193,4 +209,5 @@ def _train(
         log.info("stopped at step %d; the same command goes on from there", training.progress.step)
         sys.exit(128 + (signals.received or 15))
     Signals()
+    training.finish(int8=int8)
     log.info("wrote %s", out)

@@ -1,12 +1,14 @@
 """A data set is a list of clips. Only names are held: labels and pixels are read when asked for."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from avpdn_stream.datasets.labels import Label, Reader, Size
-from avpdn_stream.video.stills import Still, upright_size
+from avpdn_stream.datasets.tree import stem
+from avpdn_stream.video.stills import Still, natural_key, upright_size
 
 DEFAULT_FPS = 25.0  # of published frames whose rate is not stated
 
@@ -19,6 +21,7 @@ class Clip:
     path: Path  # the folder of its images, or its video file
     files: list[str]  # in order; for a video file, frame numbers
     read: Reader
+    unlabelled: Sequence[str] = ()  # not scored or learnt from, but they take their time
     split: str | None = None
     lone: bool = False  # a still that belongs to no known sequence
     fps: float | None = None  # if its images are consecutive frames
@@ -36,6 +39,14 @@ class Clip:
 
     def examples(self) -> Iterator["Example"]:
         return (Example(self, file) for file in self.files)
+
+    def as_played(self) -> list["Example"]:
+        """With its unlabelled frames in their places."""
+        files = [*self.files, *self.unlabelled]
+        return [
+            Example(self, file)
+            for file in (sorted(files, key=frame_order) if self.unlabelled else files)
+        ]
 
 
 class Example(NamedTuple):
@@ -71,3 +82,18 @@ class DataSet:
 
 def count_frames(clips: list[Clip]) -> int:
     return sum(len(clip.files) for clip in clips)
+
+
+def frame_order(file: str) -> list[str | int]:
+    return natural_key(stem(file))
+
+
+def digest(clips: list[Clip]) -> str:
+    """Of the frames' names and one frame's size on disk: enough to know the same frames again."""
+    first = clips[0]
+    known = hashlib.sha256(
+        b"%d" % (first.path / ("" if first.video_size else first.files[0])).stat().st_size
+    )
+    for clip in clips:
+        known.update(repr((clip.name, clip.files)).encode())
+    return known.hexdigest()[:16]

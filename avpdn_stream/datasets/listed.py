@@ -17,22 +17,41 @@ def open_coco(tree: Tree, files: list[JsonFile]) -> DataSet:
     for folder, listing in tree.items():
         for name in listing.images:
             folders_of[name].append(folder)
-    clips, classes = [], dict[str, None]()
-    for file in files:
-        coco, split = Coco(file), split_of(tree.parts(file.path.with_suffix("")))
+    clips, classes, seen = [], dict[str, None](), set()
+    for file, split in _without_unions(tree, files).items():
+        coco = Coco(file)
+        parents = {PurePosixPath(image.file_name).parent.name for image in coco.images.values()}
         classes |= dict.fromkeys(name for name in coco.names.values() if name in coco.used)
         groups: dict[tuple[Path, str], dict[str, int]] = defaultdict(dict)
         for image in coco.images.values():
             with file.reading("images", image.position):
                 listed = PurePosixPath(image.file_name)
                 folder = _folder_of(listed, folders_of[listed.name], file.path.parent, split, tree)
-                if listed.name in (group := groups[folder, image.video or ""]):
+                if folder.name != listed.parent.name and folder.name in parents:
+                    raise ValueError(f"there is no image {listed} below {tree.root}")
+                if (key := (folder, listed.name, split)) in seen:
                     raise ValueError(f"{listed} is listed twice")
-                group[listed.name] = image.position
+                seen.add(key)
+                groups[folder, image.video or ""][listed.name] = image.position
         for (folder, video), positions in groups.items():
-            name, read = video and f"{file.path.stem}/{video}", partial(coco.read, positions)
+            name, read = (
+                video and "/".join((*tree.parts(folder), video)),
+                partial(coco.read, positions),
+            )
             clips.append(Clip(name=name, path=folder, files=[*positions], read=read, split=split))
     return DataSet(tree.root, "COCO", clips, tuple(classes))
+
+
+def _without_unions(tree: Tree, files: list[JsonFile]) -> dict[JsonFile, str | None]:
+    """Each file's split. Beside train.json and val.json, all.json or trainval.json repeats them."""
+    splits = {file: split_of(tree.parts(file.path.with_suffix(""))) for file in files}
+    if {"train", "val"} <= set(splits.values()):
+        unions = [
+            f for f, split in splits.items() if not split or "trainval" in f.path.stem.lower()
+        ]
+        report_left_out("files that are not of one split", [file.path for file in unions])
+        return {file: split for file, split in splits.items() if file not in unions}
+    return splits
 
 
 def _folder_of(

@@ -1,28 +1,19 @@
 """From a path to a data set, whatever its layout."""
 
-import logging
-import re
 from pathlib import Path
 
-from avpdn_stream.datasets.clip import Clip, DataSet
+from avpdn_stream.datasets.clip import DataSet
 from avpdn_stream.datasets.formats.json_boxes import Coco, fits_kvasir
 from avpdn_stream.datasets.formats.json_file import JsonFile
-from avpdn_stream.datasets.labels import POLYP, no_polyps
+from avpdn_stream.datasets.labels import POLYP
 from avpdn_stream.datasets.listed import open_coco, open_kvasir, open_video
-from avpdn_stream.datasets.paired import open_paired, twins_of
+from avpdn_stream.datasets.paired import MASK_FOLDERS, open_paired
+from avpdn_stream.datasets.polyp_free import open_polyp_free
 from avpdn_stream.datasets.sequences import apply_tables, name_clips
 from avpdn_stream.datasets.splits import apply_lists, check_apart
-from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of, suffix
+from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.video.suffixes import VIDEO_SUFFIXES
-
-_NOT_LABELS = re.compile(
-    r"(licen[cs]e|readme|terms|citation|sequences|train|val|test)\b.*|.*\.(md|pdf|db|ini|zip|jsonl)"
-    r"|.*\.run\.json",
-    re.IGNORECASE,
-)
-
-log = logging.getLogger(__name__)
 
 
 def open_data_set(path: Path) -> DataSet:
@@ -51,15 +42,22 @@ def open_data_set(path: Path) -> DataSet:
 
 def _open_layout(tree: Tree, given: Path | None) -> DataSet:
     one_json = given is not None and given.suffix.lower() == ".json"
-    if not one_json and (data := open_paired(tree, given) or _open_videos(tree)):
+    data = None if one_json else open_paired(tree, given) or _open_videos(tree)
+    paths = [given] if given and one_json else list(tree.files(".json"))
+    if data and data.layout == MASK_FOLDERS:  # which give way to COCO files that have the splits
+        paths = [path for path in paths if split_of([path.stem])]
+    elif data:
         return data
-    paths = [given] if given and one_json else tree.files(".json")
     files = [JsonFile(path) for path in paths]
     if coco := [file for file in files if Coco.fits(file.content)]:
         return open_coco(tree, coco)
+    if data:
+        return data
     if kvasir := next((file for file in files if fits_kvasir(file.content)), None):
         return open_kvasir(tree, kvasir)
-    return _open_polyp_free(tree)
+    if given:
+        raise AvpdnError(f"{given}: gives no labels in a known layout")
+    return open_polyp_free(tree)
 
 
 def _open_videos(tree: Tree) -> DataSet | None:
@@ -72,27 +70,3 @@ def _open_videos(tree: Tree) -> DataSet | None:
         return None
     report_left_out("videos with no labels", [video for video, clip in clips.items() if not clip])
     return DataSet(tree.root, "video with boxes", [*filter(None, clips.values())], (POLYP,))
-
-
-def _open_polyp_free(tree: Tree) -> DataSet:
-    """Only where nothing looks like labels: to miss them would teach the model to miss polyps."""
-    root = tree.root
-    for twin in filter(Path.is_dir, twins_of(root.absolute(), 3)):
-        raise AvpdnError(f"{root}: its labels seem to be in {twin}; give the folder above both")
-    for folder, listing in tree.items():
-        others = (name for name in listing.others if suffix(name) not in VIDEO_SUFFIXES)
-        unknown = [folder / name for name in others if not _NOT_LABELS.fullmatch(name)]
-        if folder != root and LABEL_WORD.search(folder.name.lower()):
-            unknown.append(folder)
-        if unknown:
-            raise AvpdnError(
-                f"{root}: found no labels in a known layout, and cannot read {unknown[0]}"
-            )
-    clips = [
-        Clip(name="", path=f, files=listing.images, read=no_polyps, split=split_of(tree.parts(f)))
-        for f, listing in tree.items()
-        if listing.images
-    ]
-    if clips:
-        log.info("%s: has no labels, so every frame is taken to be polyp-free", root)
-    return DataSet(root, "polyp-free frames", clips, ())

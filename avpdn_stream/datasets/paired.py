@@ -1,9 +1,11 @@
 """Layouts with a label file for each image: in a twin folder, or beside it."""
 
+import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,19 +14,24 @@ from avpdn_stream.datasets.formats.masks import read_mask
 from avpdn_stream.datasets.formats.text import read_counted, read_yolo, rows_of
 from avpdn_stream.datasets.formats.voc import read_voc
 from avpdn_stream.datasets.formats.yolo_index import NAME_LISTS, YoloIndex, read_index
-from avpdn_stream.datasets.labels import POLYP, Label, Size, no_polyps
+from avpdn_stream.datasets.labels import POLYP, Label, LabelError, Size
+from avpdn_stream.datasets.polyp_free import polyp_free_clip
 from avpdn_stream.datasets.tree import (
-    IMAGE_WORD,
     LABEL_WORD,
     Tree,
     report_left_out,
     split_of,
     stem,
     suffix,
+    twins_of,
 )
+from avpdn_stream.video.stills import SUFFIXES
 
-_MASK_IN_NAME = re.compile(r"[ _.-]*mask(?![a-z])[ _.-]*", re.IGNORECASE)
+MASK_FOLDERS = "images and masks"
+_MASK_IN_NAME = re.compile(r"[ _.-]*mask(?![a-z])[ _.-]*|[_-]gt(?![^.])", re.IGNORECASE)
 _REAL_COLON = re.compile(r"\d+-\d+_frames")
+
+log = logging.getLogger(__name__)
 
 
 class Kind(NamedTuple):
@@ -32,6 +39,9 @@ class Kind(NamedTuple):
     parse: Callable[[Path, Size], list[Label]]
     classes: tuple[str, ...] | None = (POLYP,)
     fps: float | None = None
+
+
+_LDPOLYPVIDEO = Kind("LDPolypVideo", read_counted, fps=DEFAULT_FPS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,91 +58,111 @@ class Pairing:
         return [] if name is None else self.parse(self.folder / name, size)
 
 
+class Found(NamedTuple):
+    """The label files of one folder of images."""
+
+    folder: Path
+    names: list[str]
+
+
 def open_paired(tree: Tree, index_file: Path | None) -> DataSet | None:
     found = {folder: _find_labels(tree, folder) for folder in tree if tree[folder].images}
     labelled = {folder: labels for folder, labels in found.items() if labels}
     if not labelled:
         return None
-    has_text = any(suffix(names[0]) == ".txt" for _, names in labelled.values())
-    index = read_index(tree, index_file) if has_text else YoloIndex(None, {})
-    clips, kinds = [], []
-    no_label: list[Path] = []
+    texts = [each for each in labelled.values() if suffix(each.names[0]) == ".txt"]
+    index = read_index(tree, index_file) if texts else YoloIndex(None, {})
+    yolo = Kind("YOLO", partial(read_yolo, index.names), index.names)
+    text = _LDPOLYPVIDEO if not index.names and _are_counted(texts) else yolo
+    kinds = {folder: _kind(folder, labels, text) for folder, labels in labelled.items()}
     no_image: list[Path] = []
-    for folder, (twin, names) in labelled.items():
-        kinds.append(kind := _kind(folder, twin, names, index))
-        is_mask = kind.parse is read_mask
-        label_of = {stem(name): name for name in names}
-        if is_mask:
-            label_of |= {_MASK_IN_NAME.sub("", key): name for key, name in label_of.items()}
-        images = tree[folder].images
-        images = list(set(images) - set(names)) if is_mask and twin == folder else images
-        ending = names[0][len(stem(names[0])) :]
-        pairs = {image: label_of.get(stem(image)) for image in images}
-        no_image += sorted(twin / name for name in set(names) - set(pairs.values()))
-        if kind.layout != "YOLO":
-            no_label += sorted(folder / image for image, name in pairs.items() if name is None)
-            pairs = {image: name for image, name in pairs.items() if name}
-        odd = {image: name for image, name in pairs.items() if name != stem(image) + ending}
-        read, split = Pairing(kind.parse, twin, ending, odd), split_of(tree.parts(folder))
-        clips.append(
-            Clip(name="", path=folder, files=[*pairs], read=read, split=split, fps=kind.fps)
-        )
-    twins = {twin for twin, _ in labelled.values()}
+    clips = [_pair(tree, f, labels, kinds[f], no_image) for f, labels in labelled.items()]
+    no_label = [clip.path / file for clip in clips for file in clip.unlabelled]
+    twins = {labels.folder for labels in labelled.values()}
     for folder in (each for each in found if each not in labelled and each not in twins):
-        parts, files = tree.parts(folder), tree[folder].images
-        if kinds[0].layout == "YOLO" and "images" in parts:
-            clips.append(
-                Clip(name="", path=folder, files=files, read=no_polyps, split=split_of(parts))
-            )
-        else:
-            no_label.append(folder)
+        parts = tree.parts(folder)
+        if yolo in kinds.values() and "images" in parts:
+            _check_nothing_missed(tree, folder, twins)
+        elif not any("negative" in part.lower() for part in parts):
+            no_label += [folder / file for file in tree[folder].images]
+            continue
+        log.info("%s: has no labels, so its frames are taken to be polyp-free", folder)
+        clips.append(polyp_free_clip(tree, folder))
     report_left_out("images with no labels", no_label)
     report_left_out("labels with no image", no_image)
-    stated = {kind.classes for kind in kinds}
-    layout = " and ".join(dict.fromkeys(kind.layout for kind in kinds))
+    stated = {kind.classes for kind in kinds.values()}
+    layout = " and ".join(dict.fromkeys(kind.layout for kind in kinds.values()))
     classes = stated.pop() if len(stated) == 1 else None
     return DataSet(tree.root, layout, [c for c in clips if c.files], classes, index.splits)
 
 
-def twins_of(folder: Path, depth: int) -> Iterator[Path]:
-    """The same path, with a word like `images` in one of its last parts changed to `labels`."""
-    for above in [folder, *folder.parents][:depth]:
-        if IMAGE_WORD.search(name := above.name.lower()):
-            for other in sorted(above.parent.iterdir()):
-                if LABEL_WORD.sub("*", other.name.lower()) == IMAGE_WORD.sub("*", name):
-                    yield other / folder.relative_to(above)
+def _pair(tree: Tree, folder: Path, labels: Found, kind: Kind, no_image: list[Path]) -> Clip:
+    pairs = _pairs(tree[folder].images, labels.names)
+    no_image += sorted(labels.folder / name for name in set(labels.names) - set(pairs.values()))
+    unlabelled = [image for image, name in pairs.items() if not name and kind.layout != "YOLO"]
+    for image in unlabelled:
+        del pairs[image]
+    ending = labels.names[0][len(stem(labels.names[0])) :]
+    odd = {image: name for image, name in pairs.items() if name != stem(image) + ending}
+    return Clip(
+        name="",
+        path=folder,
+        files=[*pairs],
+        unlabelled=unlabelled,
+        read=Pairing(kind.parse, labels.folder, ending, odd),
+        split=split_of(tree.parts(folder)),
+        fps=kind.fps,
+    )
 
 
-def _find_labels(tree: Tree, folder: Path) -> tuple[Path, list[str]] | None:
+def _pairs(images: list[str], labels: list[str]) -> dict[str, str | None]:
+    label_of = {stem(name): name for name in labels}
+    if suffix(labels[0]) in SUFFIXES:
+        masks = {name for name in labels if _MASK_IN_NAME.search(name)}
+        label_of |= {_MASK_IN_NAME.sub("", stem(name)): name for name in masks}
+        images = [image for image in images if image not in masks] or images
+    return {image: label_of.get(stem(image)) or label_of.get(image) for image in images}
+
+
+def _find_labels(tree: Tree, folder: Path) -> Found | None:
     """Boxes come before masks, since they have classes."""
     twins = [twin for twin in twins_of(folder, len(tree.parts(folder))) if twin in tree]
-    for wanted in (".xml", ".txt"):
-        for place in (*twins, folder):
-            names = [n for n in tree[place].others if suffix(n) == wanted and n not in NAME_LISTS]
-            if names and (place != folder or _any_pair(names, tree[folder].images)):
-                return place, names
-    for twin in twins:
-        if tree[twin].images:
-            return twin, tree[twin].images
-    masks = [name for name in tree[folder].images if _MASK_IN_NAME.search(name)]
-    return (folder, masks) if 0 < len(masks) < len(tree[folder].images) else None
+    images = tree[folder].images
+    candidates = [
+        Found(place, [n for n in tree[place].others if suffix(n) == kind and n not in NAME_LISTS])
+        for kind in (".xml", ".txt")
+        for place in (*twins, folder)
+    ]
+    candidates += [Found(twin, tree[twin].images) for twin in twins]
+    for candidate in candidates:
+        if candidate.names and any(_pairs(images, candidate.names).values()):
+            return candidate
+    masks = [name for name in images if _MASK_IN_NAME.search(name)]
+    return Found(folder, masks) if 0 < len(masks) < len(images) else None
 
 
-def _any_pair(labels: list[str], images: list[str]) -> bool:
-    return not set(map(stem, labels)).isdisjoint(map(stem, images))
+def _check_nothing_missed(tree: Tree, folder: Path, claimed: set[Path]) -> None:
+    """YOLO's images without labels are polyp-free, unless some labels have found no images."""
+    for other, listing in tree.items():
+        of_labels = any(LABEL_WORD.search(part.lower()) for part in tree.parts(other))
+        names = (name for name in listing.others if name not in NAME_LISTS)
+        if of_labels and other not in claimed and any(suffix(n) != ".cache" for n in names):
+            raise LabelError(f"{folder}: has no labels, and those in {other} have no images")
 
 
-def _kind(folder: Path, twin: Path, names: list[str], index: YoloIndex) -> Kind:
-    if suffix(names[0]) == ".xml":
+def _are_counted(texts: list[Found]) -> bool:
+    paths = (each.folder / n for each in texts if each.folder.name != "labels" for n in each.names)
+    firsts = [rows[0][1] for rows in islice(filter(None, map(rows_of, paths)), 9)]
+    return 2 * sum(len(first) == 1 for first in firsts) > len(firsts)
+
+
+def _kind(folder: Path, labels: Found, text: Kind) -> Kind:
+    if suffix(labels.names[0]) == ".xml":
         if _REAL_COLON.fullmatch(folder.name):
             return Kind("REAL-Colon", partial(read_voc, one_class=True), fps=DEFAULT_FPS)
         return Kind("Pascal VOC", read_voc, None)
-    if suffix(names[0]) == ".txt":
-        firsts = (rows[0][1] for name in names[:9] if (rows := rows_of(twin / name)))
-        counts = [len(first) == 1 for first in firsts]
-        if not index.names and twin.name != "labels" and 2 * sum(counts) > len(counts):
-            return Kind("LDPolypVideo", read_counted, fps=DEFAULT_FPS)
-        return Kind("YOLO", partial(read_yolo, index.names), index.names)
-    if twin == folder:
+    if suffix(labels.names[0]) == ".txt":
+        return text
+    if labels.folder == folder:
         return Kind("CVC-VideoClinicDB", read_mask, fps=DEFAULT_FPS)
-    return Kind("images and masks", read_mask)
+    return Kind(MASK_FOLDERS, read_mask)

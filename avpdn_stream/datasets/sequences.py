@@ -5,12 +5,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from avpdn_stream.datasets.clip import Clip
+from avpdn_stream.datasets.clip import Clip, frame_order
 from avpdn_stream.datasets.labels import LabelError, numbers, reading
 from avpdn_stream.datasets.tree import IMAGE_WORD, Tree, split_named, stem
-from avpdn_stream.video.stills import natural_key
 
 
 def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
@@ -27,14 +27,26 @@ def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
             clip.name = ""
     named = []
     for clip in clips:
-        clip.files.sort(key=lambda file: natural_key(stem(file)))
+        clip.files.sort(key=frame_order)
         named += [clip] if clip.name else _lone_stills(clip)
     return named
 
 
 def _lone_stills(clip: Clip) -> list[Clip]:
-    shared = {"path": clip.path, "read": clip.read, "split": clip.split, "lone": True}
-    return [Clip(name=stem(file), files=[file], **shared) for file in clip.files]  # type: ignore[arg-type]
+    """Roboflow names its copies of one picture NAME.rf.HASH."""
+    still = partial(Clip, path=clip.path, read=clip.read, split=clip.split, lone=True)
+    return [still(name=stem(file).partition(".rf.")[0], files=[file]) for file in clip.files]
+
+
+def as_videos(clips: list[Clip], fps: float) -> list[Clip]:
+    """Lone stills become the frames of their folder's video, as they would in a run."""
+    videos: dict[object, Clip] = {}
+    for clip in clips:
+        key = (clip.path, clip.read) if clip.lone else clip
+        name = clip.path.resolve().name if clip.lone else clip.name
+        fresh = replace(clip, name=name, files=[], lone=False, fps=fps)
+        videos.setdefault(key, fresh).files += clip.files
+    return list(videos.values())
 
 
 def _place(parts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -80,17 +92,19 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
             for known, key, value in pairs:
                 if key and value and known.setdefault(key, value) != value:
                     raise ValueError(f"{key} is already in {known[key]}, so not in {value}")
-    regrouped, stills = [], defaultdict(list)
+    regrouped, members = [], defaultdict(list)
     for clip in clips:
-        if not (clip.lone and sequence_of):
+        if clip.timed or not sequence_of:
             regrouped.append(clip)
-        elif name := sequence_of.get(clip.name) or sequence_of.get(clip.files[0]):
-            stills[name, clip.path, clip.split, clip.read].append(clip)
-        else:
-            raise LabelError(f"{path}: has no sequence for {clip.files[0]}")
-    for (name, *_), members in stills.items():
-        files = [member.files[0] for member in members]
-        regrouped.append(replace(members[0], name=name, files=files, lone=False))
+            continue
+        for file in clip.files:
+            keys = (f"{clip.name}/{stem(file)}", f"{clip.name}/{file}", stem(file), file)
+            name = next(filter(None, map(sequence_of.get, keys)), None)
+            if name is None and clip.lone:
+                raise LabelError(f"{path}: has no sequence for {file}")
+            members[name or clip.name, clip.path, clip.split, clip.read].append(file)
+    for (name, folder, split, read), files in members.items():
+        regrouped.append(Clip(name=name, path=folder, files=files, read=read, split=split))
     for clip in regrouped:
         if patient_of and clip.name not in patient_of:
             raise LabelError(f"{path}: has no patient for sequence {clip.name}")
@@ -102,7 +116,9 @@ def _read_table(path: Path, *headers: set[str]) -> Iterator[tuple[int, dict[str,
     """The filled cells of each row, below the first row that has one of those sets of columns."""
     lines = path.read_text("utf-8-sig", errors="replace").splitlines()
     for position, line in enumerate(lines):
-        header = [cell.strip(' "').lower() for cell in re.split("[,;\t]", line)]
+        header = [
+            re.sub("[ _]id$", "", cell.strip(' "').lower()) for cell in re.split("[,;\t]", line)
+        ]
         if any(wanted <= set(header) for wanted in headers):
             delimiter = max(",;\t", key=line.count)
             rows = csv.reader(lines[position + 1 :], delimiter=delimiter, skipinitialspace=True)

@@ -1,6 +1,7 @@
 """Which clips are for training and which for testing. No sequence or patient is in two splits."""
 
 import filecmp
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,19 +10,18 @@ from pathlib import Path, PurePosixPath
 
 from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
 from avpdn_stream.datasets.labels import reading
-from avpdn_stream.datasets.tree import Tree, split_named, stem
+from avpdn_stream.datasets.tree import SPLIT_OF_WORD, Tree, stem
 from avpdn_stream.errors import AvpdnError, UsageError
 
-_LISTS = ("train.txt", "val.txt", "valid.txt", "test.txt")
+log = logging.getLogger(__name__)
 
 
 def apply_lists(tree: Tree, data: DataSet) -> None:
     """Files like train.txt name frames or sequences. A YOLO data.yaml may also name folders."""
-    sources = data.split_sources or {
-        str(split_named(path.stem)): [path]
-        for path in tree.files(".txt", depth=3)
-        if path.name.lower() in _LISTS and "Segmentation" not in path.parts
-    }
+    found = (p for p in tree.files(".txt", depth=3) if p.stem.lower() in SPLIT_OF_WORD)
+    # Of several for one split, the last wins: train.txt over trainval.txt, Main over Segmentation.
+    ranked = sorted(found, key=lambda p: (-len(p.stem), p.parent.name == "Main", -len(p.parts)))
+    sources = data.split_sources or {SPLIT_OF_WORD[path.stem.lower()]: [path] for path in ranked}
     lists = {path: _entries(path) for paths in sources.values() for path in paths if path.is_file()}
     names = _Names(data.clips, lists)
     chosen: dict[Clip, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
@@ -36,7 +36,14 @@ def apply_lists(tree: Tree, data: DataSet) -> None:
         if clip not in chosen:
             clips.append(replace(clip, split=None) if clip.split in sources else clip)
         for split, wanted in chosen.get(clip, {}).items():
-            clips.append(replace(clip, split=split, files=[f for f in clip.files if f in wanted]))
+            files = [file for file in clip.files if file in wanted]
+            rest = [*clip.unlabelled, *(file for file in clip.files if file not in wanted)]
+            clips.append(replace(clip, split=split, files=files, unlabelled=rest))
+    in_splits = count_frames([clip for clip in clips if clip.split])
+    if 0 < in_splits < count_frames(data.clips):
+        log.warning(
+            "%s: %d frames are in no split", data.root, count_frames(data.clips) - in_splits
+        )
     data.clips = clips
 
 
@@ -94,20 +101,34 @@ def check_apart(data: DataSet) -> None:
     clips = [clip for clip in data.clips if clip.split]
     if len({clip.split for clip in clips}) < 2:
         return
-    first_of: dict[tuple[str, str], Clip] = {}
+    first_of: dict[tuple[str, str | None], Clip] = {}
+    namesakes: dict[str, list[Clip]] = defaultdict(list)
+
+    def refuse(kind: str, name: str, first: Clip, second: Clip) -> None:
+        if first.split != second.split:
+            raise AvpdnError(
+                f"{data.root}: {kind} {name} is in both {first.split} and {second.split}"
+            )
+
     for clip in clips:
-        # The same name alone proves nothing of a still: each split may count from 1.
-        keys = [("frame", file) for file in clip.files if clip.lone or not clip.timed]
-        keys += [] if clip.lone else [("sequence", clip.name)]
-        keys += [("patient", clip.patient)] if clip.patient else []
-        for kind, name in keys:
-            first = first_of.setdefault((kind, name), clip)
-            if first.split != clip.split and (
-                kind != "frame" or filecmp.cmp(first.path / name, clip.path / name, shallow=False)
-            ):
-                raise AvpdnError(
-                    f"{data.root}: {kind} {name} is in both {first.split} and {clip.split}"
-                )
+        for kind, name in (
+            ("sequence", None if clip.lone else clip.name),
+            ("patient", clip.patient),
+        ):
+            if name:
+                refuse(kind, name, first_of.setdefault((kind, name), clip), clip)
+        # Of a video, one frame will do, and the first may be black in every one.
+        for file in [clip.files[len(clip.files) // 2]] if clip.timed else clip.files:
+            namesakes[file].append(clip)
+    # The same name alone proves nothing: each split may count from 1.
+    for file, owners in namesakes.items():
+        same_size: dict[int, list[tuple[Clip, Path]]] = defaultdict(list)
+        for clip in owners if len({owner.split for owner in owners}) > 1 else ():
+            path = clip.path if clip.video_size else clip.path / file
+            for other, its_path in (alike := same_size[path.stat().st_size]):
+                if other.split != clip.split and filecmp.cmp(path, its_path, shallow=False):
+                    refuse("frame", file, other, clip)
+            alike.append((clip, path))
 
 
 def select(data: DataSet, *wanted: str) -> tuple[str, list[Clip]]:

@@ -11,9 +11,9 @@ from avpdn_stream.video.stills import SUFFIXES, natural_key
 
 IMAGE_WORD = re.compile(r"(?<![a-z])(jpegimages|images?|imgs?|frames?|originals?)(?![a-z])")
 LABEL_WORD = re.compile(
-    r"(?<![a-z])(labels?|annotations?|masks?|ground[ _-]?truths?|gts?)(?![a-z])"
+    r"(?<![a-z])(labels?|annotations?|masks?|segmentations?|ground[ _-]?truths?|gts?)(?![a-z])"
 )
-_SPLIT_OF_WORD = {
+SPLIT_OF_WORD = {
     **dict.fromkeys(("train", "training", "trainval", "trainvalid"), "train"),
     **dict.fromkeys(("val", "valid", "validation"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -35,7 +35,7 @@ class Tree(dict[Path, Listing]):
         self.root, pending = root, [root]
         for folder in pending:
             listing = self[folder] = Listing([], [])
-            below = []
+            names = []
             with os.scandir(folder) as entries:
                 for entry in entries:
                     name = entry.name
@@ -46,8 +46,15 @@ class Tree(dict[Path, Listing]):
                             name
                         )
                     elif not folder.resolve().is_relative_to(Path(entry.path).resolve()):  # a loop
-                        below.append(name)
-            pending += [folder / name for name in sorted(below, key=natural_key)]
+                        names.append(name)
+            pending += [folder / name for name in sorted(names, key=natural_key)]
+        # A lone folder named like training_data is no split, if there are splits below it.
+        self._top = root
+        while len(below := [f for f in self if f.parent == self._top != f]) == 1:
+            deeper = (folder for folder in self if below[0] in folder.parents)
+            if not (split_named(below[0].name) and any(split_named(f.name) for f in deeper)):
+                break
+            self._top = below[0]
 
     def files(self, *suffixes: str, depth: int = 2) -> Iterator[Path]:
         for folder, listing in self.items():
@@ -56,7 +63,7 @@ class Tree(dict[Path, Listing]):
                 yield from (folder / name for name in sorted(wanted, key=natural_key))
 
     def parts(self, path: Path) -> tuple[str, ...]:
-        return path.parts[len(self.root.parts) :]
+        return path.parts[len(self._top.parts) :]
 
 
 def stem(name: str) -> str:
@@ -70,11 +77,20 @@ def suffix(name: str) -> str:
 def split_named(name: str) -> str | None:
     """`train` for train2019, TrainValid or instances_train."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
-    return next(filter(None, (_SPLIT_OF_WORD.get(word.lower()) for word in words)), None)
+    return next(filter(None, (SPLIT_OF_WORD.get(word.lower()) for word in words)), None)
 
 
 def split_of(parts: Sequence[str]) -> str | None:
     return next(filter(None, map(split_named, parts)), None)
+
+
+def twins_of(folder: Path, depth: int) -> Iterator[Path]:
+    """The same path, with a word like `images` in one of its last parts changed to `labels`."""
+    for above in [folder, *folder.parents][:depth]:
+        if IMAGE_WORD.search(name := above.name.lower()):
+            for other in sorted(above.parent.iterdir()):
+                if LABEL_WORD.sub("*", other.name.lower()) == IMAGE_WORD.sub("*", name):
+                    yield other / folder.relative_to(above)
 
 
 def report_left_out(what: str, paths: Sequence[object]) -> None:

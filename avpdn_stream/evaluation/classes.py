@@ -30,7 +30,12 @@ class Classes:
     def labels(self, labels: list[Label]) -> list[Label]:
         if self._merged:
             return [label._replace(name=POLYP) for label in labels]
-        return [each._replace(name=self._of[each.name]) for each in labels if each.name in self._of]
+        known = [
+            each._replace(name=self._of[each.name]) for each in labels if each.name in self._of
+        ]
+        # It may well be a polyp, so a box on it is neither right nor wrong.
+        others = (each for each in labels if each.name not in self._of)
+        return known + [each._replace(name=n, ignored=True) for each in others for n in self.names]
 
     def boxes(self, boxes: list[Box]) -> list[Box]:
         if self._merged:

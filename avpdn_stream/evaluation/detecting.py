@@ -22,6 +22,7 @@ class Detecting(Origin):
         self.detector = detector = Detector(settings)
         engine, weights = detector.engine, detector.weights
         super().__init__(detector.with_thresholds(settings), detector.classes, AP_FLOOR)
+        self.trained_on = weights.info.trained_on
         self.about = {
             "weights": {"name": weights.path.name, "sha256": weights.sha256},
             "engine": engine.name,
@@ -32,7 +33,7 @@ class Detecting(Origin):
     def results(self, clips: list[Clip], others: list[Clip]) -> Iterator[tuple[Example, Result]]:
         self.frames, self.seconds = 0, 0.0
         stills = [example for clip in clips if not clip.timed for example in clip.examples()]
-        runs = [stills, *([*clip.examples()] for clip in clips if clip.timed)]
+        runs = [stills, *(clip.as_played() for clip in clips if clip.timed)]
         return (pair for examples in runs if examples for pair in self._run(examples))
 
     def _run(self, examples: list[Example]) -> Iterator[tuple[Example, Result]]:

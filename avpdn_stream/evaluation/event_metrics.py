@@ -89,7 +89,8 @@ class EventMetrics:
         assert settings.alert_threshold is not None
         self.settings, self.threshold = settings, settings.alert_threshold
         self.curve = [each for each in CURVE if WEAK_SHARE * each >= floor]
-        self._as_written = tracked and WEAK_SHARE * self.threshold < floor
+        cut_off = WEAK_SHARE * self.threshold < floor
+        self._as_written, self.lacks_weak_boxes = cut_off and tracked, cut_off and not tracked
         self.clips: dict[Clip, ClipEvents] = {}
 
     def add(self, clip: Clip, labels: list[Label], result: Result) -> None:

@@ -67,20 +67,24 @@ class FrameMetrics:
             (matches.score >= threshold) & ~matches.ignored[0],
             matches.best_score >= threshold,
         )
+        has_polyp = np.bincount(matches.label_frame, minlength=len(matches.group)) > 0
         members = (
             self._box_group[shown & matches.hit[0]],
             self._box_group[shown],
             self._label_group,
             *(
                 matches.group[kind & only]
-                for kind in (matches.polyp_free, ~matches.polyp_free)
+                for kind in (matches.polyp_free, has_polyp)
                 for only in (boxed, True)
             ),
+            matches.group,
         )
         counts = np.stack([np.bincount(each, minlength=self.groups) for each in members], 1)
 
         def measures(drawn: Numbers) -> dict[str, Numbers]:
-            hits, boxes, labels, free_boxed, free, polyp_boxed, with_polyp = (drawn @ counts).T
+            hits, boxes, labels, free_boxed, free, polyp_boxed, with_polyp, frames = (
+                drawn @ counts
+            ).T
             labelled = np.where(labels > 0, 1, np.nan)
             return {
                 "precision": ratio(hits, boxes) * labelled,
@@ -88,7 +92,7 @@ class FrameMetrics:
                 "f1": ratio(2 * hits, boxes + labels) * labelled,
                 "polyp_free_with_box": ratio(free_boxed, free),
                 "polyp_frames_with_box": ratio(polyp_boxed, with_polyp),
-                "false_boxes_per_frame": ratio(boxes - hits, free + with_polyp),
+                "false_boxes_per_frame": ratio(boxes - hits, frames),
             }
 
         return measures

@@ -29,7 +29,7 @@ class Matches:
     classes: tuple[str, ...]
     # For each frame.
     group: Numbers  # its sequence or patient, numbered from 0
-    polyp_free: Numbers
+    polyp_free: Numbers  # it has no label at all
     best_score: Numbers  # -1 without a box
     # For each label that counts.
     label_frame: Numbers

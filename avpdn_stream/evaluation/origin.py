@@ -14,6 +14,7 @@ AP_FLOOR = 0.01  # with boxes cut off above this score, AP would come out too lo
 class Origin(ABC):
     partial = False  # frames were passed over on purpose
     tracked = False  # its boxes' tracks were made with `settings`
+    trained_on: tuple[str, ...] = ()  # as in the weights
 
     def __init__(self, settings: Settings, classes: tuple[str, ...], floor: float) -> None:
         self.settings, self.classes = settings, classes

@@ -9,8 +9,9 @@ from pathlib import Path
 from tqdm import tqdm
 
 from avpdn_stream.datasets.checking import read_labels
-from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
+from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames, digest
 from avpdn_stream.datasets.labels import Label, Size
+from avpdn_stream.datasets.sequences import as_videos
 from avpdn_stream.datasets.splits import select
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.evaluation.bootstrap import as_it_is, resample
@@ -55,8 +56,9 @@ class Truth:
     ) -> None:
         self.data, self.skip_broken = data, skip_broken
         self.split, self.clips = select(data, *([split] if split else ["val", "test", "all"]))
-        for clip in self.clips:
-            clip.fps = clip.fps if clip.lone else fps or clip.fps
+        self.digest, chosen = digest(self.clips), set(self.clips)
+        self.others = [clip for clip in data.clips if clip not in chosen]
+        self.clips = as_videos(self.clips, fps) if fps else self.clips
         self._labels: dict[Clip, dict[str, list[Label]]] = defaultdict(dict)
         self.readable: dict[Clip, set[str]] = {clip: set() for clip in self.clips}
         examples = (example for clip in self.clips for example in clip.examples())
@@ -86,9 +88,8 @@ def evaluate(
     events = EventMetrics(settings, origin.floor, tracked=origin.tracked)
     waiting = {clip: set(files) for clip, files in truth.readable.items()}
     total = sum(map(len, waiting.values()))
-    others = [clip for clip in data.clips if clip not in waiting]
     sizes: dict[Clip, Size] = {}
-    pairs = origin.results(truth.clips, others)
+    pairs = origin.results(truth.clips, truth.others)
     for example, result in tqdm(pairs, total=total, leave=False, disable=None, unit=" frames"):
         clip, file = example
         if file not in truth.readable[clip]:
@@ -104,6 +105,10 @@ def evaluate(
             events.add(clip, labels, result)
 
     notes = list(filter(None, [classes.note]))
+    if truth.digest in origin.trained_on:
+        notes.append("THESE WEIGHTS WERE TRAINED ON THESE FRAMES, so the figures are too good")
+    if events.clips and events.lacks_weak_boxes:
+        notes.append(f"tracks are made without boxes below {origin.floor:g}, which a run would see")
     if broken := count_frames(truth.clips) - total:
         notes.append(f"{broken} frames with broken labels or images are left out")
     if missing := sum(map(len, waiting.values())):
@@ -116,7 +121,8 @@ def evaluate(
         )
         if missing == total or not (origin.partial or truth.skip_broken):
             raise AvpdnError(
-                f"{missing} of {total} labelled frames have no result, such as {first}"
+                f"{missing} of {total} labelled frames have no result, such as {first}; "
+                "a source, feed or results file must be named after its sequence"
             )
         notes.append(f"{missing} labelled frames have no result, and are left out")
     if not total:

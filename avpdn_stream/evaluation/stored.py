@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -44,15 +45,20 @@ class Stored(Origin):
         )
         if threshold is None:
             threshold = tracking["alert_threshold"] if min(floors) <= AP_FLOOR else min(floors)
-        if runs and threshold < max(floors):
+        if (runs or floor is not None) and threshold < max(floors):
             raise UsageError(
                 f"--threshold is below {max(floors):g}, at which the results were written"
             )
         super().__init__(
             Settings(**flags | tracking | {"threshold": threshold}), tuple(classes), max(floors)
         )
-        self.tracked = len(runs) == len(self.files) and all(
-            run["settings"][key] == value for run in runs for key, value in tracking.items()
+        timed = all(first.time_s is not None for file in self.files for first in islice(file, 1))
+        self.tracked = (
+            timed
+            and len(runs) == len(self.files)
+            and all(
+                run["settings"][key] == value for run in runs for key, value in tracking.items()
+            )
         )
         self.partial = any(
             run["settings"].get("every", 1) > 1
@@ -84,7 +90,11 @@ class Stored(Origin):
                     )
                 if not fitting:
                     unlabelled += 1
-                elif (clip := fitting[0].clip).fps and result.time_s is None:
+                elif (
+                    (clip := fitting[0].clip).fps
+                    and result.file
+                    and (self.settings.fps or result.time_s is None)
+                ):
                     yield fitting[0], replace(result, time_s=result.frame / clip.fps)
                 else:
                     yield fitting[0], result
@@ -108,21 +118,21 @@ class _Scopes:
         real = {path: path.resolve() for path in {clip.path for clip in (*clips, *others)}}
         self.by_path: dict[Path, list[Clip]] = {path: [] for path in real.values()}
         self.by_name: dict[str, list[Clip]] = defaultdict(list)
-        for clip in clips:
-            self.by_path[real[clip.path]].append(clip)
-            own = () if clip.lone else (clip.name,)
+        for position, clip in enumerate([*clips, *others]):
+            scored, own = [clip] * (position < len(clips)), () if clip.lone else (clip.name,)
+            self.by_path[real[clip.path]] += scored
             for name in {clip.path.name, clip.path.stem, *own}:
-                self.by_name[name].append(clip)
+                self.by_name[name] += scored
 
     def frames_for(self, file: StoredResults, first: Result) -> dict[str, list[Example]]:
         source = Path(file.source_of(first.feed).get("path") or "")
         names = (source.name, source.stem, file.path.stem, Path(file.path.stem).stem, first.feed)
-        named = next((self.by_name[name] for name in names if name in self.by_name), [])
+        named = next((self.by_name[name] for name in names if name in self.by_name), None)
+        if named is None:  # stills have names of their own, but any video's frames would fit
+            named = [clip for clip in self.clips if self.alone and not (clip.timed and source.name)]
         frames = defaultdict(list)
-        for clip in self.by_path.get(
-            source.resolve() if source.name else source, named or self.clips * self.alone
-        ):
-            for position, example in enumerate(clip.examples()):
+        for clip in self.by_path.get(source.resolve() if source.name else source, named):
+            for position, example in enumerate(clip.as_played()):
                 if first.file or clip.timed:  # a video may have been made of a clip's images
                     frames[example.file if first.file else str(position)].append(example)
         return frames

@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.architecture import Architecture
 
-FORMAT_VERSION = 2  # 1 had no int8_scales
+FORMAT_VERSION = 2  # 1 had no int8_scales or trained_on
 
 ByLayer = dict[str, list[float]]
 
@@ -26,6 +26,7 @@ class ModelInfo:
     std: tuple[float, ...]
     threshold: float
     terms: str
+    trained_on: tuple[str, ...] = ()  # a digest of each data set, for eval to know them by
     int8_ranges: ByLayer = field(default_factory=dict)  # its least and greatest input
     int8_scales: ByLayer = field(default_factory=dict)  # what each channel is first divided by
 
@@ -44,6 +45,7 @@ class ModelInfo:
             std=tuple(json.loads(metadata["std"])),
             threshold=float(metadata["threshold"]),
             terms=json.loads(metadata["terms"]),
+            trained_on=tuple(json.loads(metadata.get("trained_on", "[]"))),
             int8_ranges=json.loads(metadata.get("int8_ranges", "{}")),
             int8_scales=json.loads(metadata.get("int8_scales", "{}")),
         )

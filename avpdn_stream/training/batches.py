@@ -15,7 +15,7 @@ from avpdn_stream.training.composing import Composer
 from avpdn_stream.training.degrading import degrade
 from avpdn_stream.training.material import Material
 from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.scene import Scene, load_picture
+from avpdn_stream.training.scene import Scene
 from avpdn_stream.training.teacher import Teacher
 
 
@@ -74,8 +74,8 @@ class TrainingBatches(Dataset[Batch]):
         return Batch(torch.stack(pixels), torch.stack(masks), targets, lessons)
 
     def _draw(self) -> Scene:
-        example, side = self.material.draw(), self.recipe.scene_side
+        (example, picture), side = self.material.draw(), self.recipe.scene_side
         origin = (
             self.teacher.origin(example, side) if self.teacher else Image.new("I", (side, side))
         )
-        return Scene(*load_picture(example, side), origin)
+        return Scene(*picture, origin)

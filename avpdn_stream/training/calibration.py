@@ -3,6 +3,9 @@
 import logging
 from pathlib import Path
 
+import torch
+
+from avpdn_stream.cores import usable_cores
 from avpdn_stream.datasets.clip import Example
 from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.int8 import calibrated, quantise
@@ -12,15 +15,16 @@ from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.held_back import as_batch, score_held_back
 
 MAX_AP50_COST = 0.01
-PICTURES = 64
+MEASURED, SCORED = 64, 200  # pictures, about
 
 log = logging.getLogger(__name__)
 
 
 def calibrate(path: Path, held: list[Example]) -> None:
+    torch.set_num_threads(usable_cores())  # torchrun leaves one
     weights = Weights.open(path)
     info, network = weights.info, fuse(load_network(weights))
-    sample = held[:: max(1, len(held) // PICTURES)]
+    sample, held = (held[:: max(1, len(held) // count)] for count in (MEASURED, SCORED))
     batches = (as_batch(each, info.architecture.input_size) for each in sample)
     info = calibrated(Step(network, info), info, batches)
     exact = score_held_back(network, info, held).ap50

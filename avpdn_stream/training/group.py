@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -11,6 +12,8 @@ import torch.distributed as dist
 from torch import nn
 
 from avpdn_stream.errors import UsageError
+
+PATIENCE = timedelta(hours=2)  # the others wait while the leader reads labels or scores
 
 Value = TypeVar("Value")
 
@@ -57,7 +60,7 @@ def joined(device: str) -> Iterator[Group]:
     if device != "cpu":
         device = f"cuda:{os.environ['LOCAL_RANK']}"
         torch.cuda.set_device(device)
-    dist.init_process_group("gloo" if device == "cpu" else "nccl")
+    dist.init_process_group("gloo" if device == "cpu" else "nccl", timeout=PATIENCE)
     try:
         yield Group(device, dist.get_rank(), dist.get_world_size())
     finally:

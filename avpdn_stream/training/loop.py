@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -55,14 +55,17 @@ class Training:
         if recipe.teacher_weight and material.frames > teaching.MAX_FRAMES:
             raise UsageError(f"teacher_weight is for at most {teaching.MAX_FRAMES} frames")
         self.steps = recipe.steps_for(material.frames)
-        plan = asdict(recipe) | {"frames": material.digest(), "skip_broken": None}
+        plan = material.plan(recipe)
         found = load_checkpoint(out, plan, overwrite=overwrite) if group.leads else None
         found = group.from_leader(found)
         assert found is not None
         self.progress, state = found
 
         torch.manual_seed(recipe.seed)
-        network, self.info = start_from(recipe, material.classes)
+        network, info = start_from(recipe, material.classes)
+        self.info = replace(
+            info, trained_on=tuple(dict.fromkeys((*info.trained_on, *material.digests)))
+        )
         self.learner = Learner(network, self.info, recipe, group)
         if state:
             self.learner.restore(state)
@@ -103,16 +106,22 @@ class Training:
                     saved = now
                 if stopping:
                     return False
-        if leads:
+        if progress.losses:
             self._report()
-            calibrate(self.out, self.material.held)
-            checkpoint_of(self.out).unlink()
+            self._save()
         return True
+
+    def finish(self, *, int8: bool = True) -> None:
+        """After a run that came to the end."""
+        if self.group.leads:
+            if int8:
+                calibrate(self.out, self.material.held)
+            checkpoint_of(self.out).unlink()
 
     def _loader(self, workers: int | None) -> DataLoader:  # type: ignore[type-arg]
         recipe, group, teacher = self.recipe, self.group, None
         if recipe.teacher_weight and self.done < 1:
-            examples = list(self.material.examples())
+            examples = self.material.readable(self.material.examples())
             log.info("showing %d frames to the teacher", len(examples))
             seen = teaching.look_at(examples, recipe.scene_side, group.device)
             teacher = teaching.Teacher(examples, seen)
@@ -121,7 +130,13 @@ class Training:
             workers = 0 if group.device == "cpu" else min(12, cores)
         batches = TrainingBatches(self.material, recipe, teacher, self.positions)
         steps = range(self.progress.step, self.steps)
-        return DataLoader(batches, batch_size=None, sampler=steps, num_workers=workers)
+        return DataLoader(
+            batches,
+            batch_size=None,
+            sampler=steps,
+            num_workers=workers,
+            worker_init_fn=_leave_process_group,
+        )
 
     def _report_is_due(self, done: float) -> bool:
         least, most = STEPS_PER_REPORT
@@ -150,3 +165,9 @@ class Training:
     def _save(self) -> None:
         if self.group.leads:
             save_checkpoint(self.out, self.progress, self.learner.state())
+
+
+def _leave_process_group(worker: int) -> None:
+    """A job is stopped by a signal to its whole group, and the last step still needs its batch."""
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()

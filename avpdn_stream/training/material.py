@@ -1,26 +1,34 @@
 """The frames that a run learns from, those it holds back, and their classes."""
 
-import hashlib
 import logging
 import random
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.utils.data import get_worker_info
 
 from avpdn_stream.datasets.checking import read_labels
-from avpdn_stream.datasets.clip import Clip, DataSet, Example
+from avpdn_stream.datasets.clip import Clip, DataSet, Example, digest
 from avpdn_stream.datasets.labels import POLYP, LabelError
 from avpdn_stream.datasets.opening import open_data_set
 from avpdn_stream.datasets.splits import hold_back, resplit, select
 from avpdn_stream.errors import AvpdnError, SourceError
+from avpdn_stream.files import fingerprint
 from avpdn_stream.training.composing import chance
 from avpdn_stream.training.recipe import DataShare, Recipe
+from avpdn_stream.training.scene import Picture, load_picture
+from avpdn_stream.training.starting_point import init_path
 
 MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
 MAX_HELD = 2_000  # frames of each data set that are scored during training
+MAX_DRAWS = 5_000  # for one picture
+CACHE_BYTES = 1.5e9
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +65,17 @@ class Material:
     def __init__(self, recipe: Recipe, root: Path) -> None:
         self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
         self.pools: list[Frames] = []
+        self.digests: list[str] = []
         self.held: list[Example] = []
         self._shares = torch.tensor([float(share.share) for share in recipe.data])
         self._keep_empty: list[float] = []
-        self._broken: set[Example] = set()
+        self._named: set[str] = set()
+        self._side, self._cache = recipe.scene_side, dict[Example, Picture]()
         names, held_polyps = dict[str, None](), 0
         for share in recipe.data:
             data = open_share(root, share)
             clips = select(data, "train", "all")[1]
+            self.digests.append(digest(clips))
             if share.resplit:
                 kept, held = clips, select(data, "val")[1]
             else:
@@ -75,7 +86,7 @@ class Material:
             checked_held = self._check(Frames(held).sample(MAX_HELD))
             if not checked:
                 raise AvpdnError(f"{data.root}: has no frame to train on")
-            self.held += checked_held
+            self.held += self.readable(checked_held)
             held_polyps += any(checked_held.values())
             found = {
                 name for frame in (*checked.values(), *checked_held.values()) for name in frame
@@ -100,41 +111,61 @@ class Material:
 
     def _check(self, examples: list[Example]) -> dict[Example, set[str]]:
         read = read_labels(examples, len(examples), skip_broken=self.skip_broken)
-        names = {example: {label.name for label in labels} for example, labels in read}
-        self._broken.update(example for example in examples if example not in names)
-        return names
+        return {example: {label.name for label in labels} for example, labels in read}
 
     @property
     def frames(self) -> int:
         return sum(map(len, self.pools))
 
     def examples(self) -> Iterator[Example]:
-        listed = (each for pool in self.pools for clip in pool.clips for each in clip.examples())
-        return (example for example in listed if example not in self._broken)
+        return (each for pool in self.pools for clip in pool.clips for each in clip.examples())
 
-    def digest(self) -> str:
-        """Of the frames' names, so that a run is not resumed on other data."""
-        digest = hashlib.sha256(repr(self.classes).encode())
-        for clip in (clip for pool in self.pools for clip in pool.clips):
-            digest.update(repr((clip.name, clip.files)).encode())
-        return digest.hexdigest()
+    def plan(self, recipe: Recipe) -> dict[str, Any]:
+        """What must be the same for a run to go on from an earlier one."""
+        start = init_path(recipe) if recipe.init else None
+        own = {"frames": self.digests, "classes": self.classes, "skip_broken": None}
+        return (
+            asdict(recipe)
+            | own
+            | {"init": fingerprint(start) if start and start.is_file() else recipe.init}
+        )
 
     def class_of(self, name: str) -> int:
         return 0 if len(self.classes) == 1 else self.classes.index(name)
 
-    def draw(self) -> Example:
+    def draw(self) -> tuple[Example, Picture]:
         chosen = int(self._shares.multinomial(1))
         pool, keep_empty = self.pools[chosen], self._keep_empty[chosen]
-        while True:
+        for _ in range(MAX_DRAWS):
             example = pool[int(torch.randint(len(pool), ()))]
-            if example in self._broken:
-                continue
-            try:
-                unchecked = len(pool) > MAX_CHECKED
-                if (keep_empty >= 1 and not unchecked) or example.labels() or chance(keep_empty):
-                    return example
-            except (LabelError, SourceError) as error:
-                if not self.skip_broken:
-                    raise
+            with self._skipping():
+                if keep_empty >= 1 or example.labels() or chance(keep_empty):
+                    return example, self._picture(example)
+        raise AvpdnError(f"hardly any frame can be read, such as {example}")
+
+    def readable(self, examples: Iterable[Example]) -> list[Example]:
+        """Only decoding shows that an image is cut short."""
+        found = []
+        for example in examples:
+            with self._skipping():
+                self._picture(example)
+                found.append(example)
+        return found
+
+    def _picture(self, example: Example) -> Picture:
+        picture = self._cache.get(example) or load_picture(example, self._side)
+        # A loader's many processes would each keep a copy, and have time to spare.
+        if get_worker_info() is None and len(self._cache) * 5 * self._side**2 < CACHE_BYTES:
+            self._cache[example] = picture
+        return picture
+
+    @contextmanager
+    def _skipping(self) -> Iterator[None]:
+        try:
+            yield
+        except (LabelError, SourceError) as error:
+            if not self.skip_broken:
+                raise AvpdnError(f"{error} (--skip-broken leaves such frames out)") from error
+            if str(error) not in self._named:
                 log.warning("left out: %s", error)
-                self._broken.add(example)
+            self._named.add(str(error))

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from avpdn_stream.errors import UsageError
 from avpdn_stream.files import check_folder, check_output, replacing
@@ -11,12 +11,16 @@ from avpdn_stream.training.recipe import Recipe
 from avpdn_stream.training.starting_point import init_path
 
 
+def _beside(out: Path, ending: str) -> Path:
+    return out.with_name(out.name.removesuffix(".safetensors") + ending)
+
+
 def checkpoint_of(out: Path) -> Path:
-    return out.with_suffix(".checkpoint")
+    return _beside(out, ".checkpoint")
 
 
 def curve_files(out: Path) -> tuple[Path, Path]:
-    return out.with_suffix(".curves.csv"), out.with_suffix(".curves.png")
+    return _beside(out, ".curves.csv"), _beside(out, ".curves.png")
 
 
 def check_outputs(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
@@ -34,18 +38,17 @@ def check_outputs(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
 
 
 def claim_folder(
-    folder: Path, recipe: Recipe, data: Path, weights: Sequence[Path], *, overwrite: bool
+    folder: Path, plan: dict[str, Any], files: Sequence[Path], *, overwrite: bool
 ) -> None:
     """For an ablation: rows that another recipe left there would pass for this one's."""
-    note = folder / "recipe.json"
+    note, text = folder / "recipe.json", json.dumps(plan, indent=2) + "\n"
     check_folder(note)
-    plan = json.dumps({"root": str(data.resolve()), **asdict(recipe)}, indent=2) + "\n"
-    if note.is_file() and note.read_text() == plan:
+    if note.is_file() and note.read_text() == text:
         return
-    for path in (note, *weights):
+    for path in (note, *files):
         if path.exists() and not overwrite:
             raise UsageError(f"{path}: is from another recipe or other data; give --overwrite")
-    for path in weights:
+    for path in files:
         path.unlink(missing_ok=True)
     with replacing(note) as draft:
-        draft.write_text(plan)
+        draft.write_text(text)

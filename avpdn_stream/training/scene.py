@@ -1,7 +1,6 @@
 """A training picture with everything that must move with its pixels."""
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
@@ -22,6 +21,9 @@ class Polyp(NamedTuple):
     @property
     def box(self) -> tuple[int, int, int, int] | None:
         return self.mask.getbbox() if self.mask.histogram()[255] >= MIN_PIXELS else None
+
+
+Picture = tuple[Image.Image, list[Polyp]]
 
 
 class Scene(NamedTuple):
@@ -47,8 +49,7 @@ class Scene(NamedTuple):
             self.polyps[-1].mask.paste(mask, corner)
 
 
-@lru_cache(maxsize=2048)
-def load_picture(example: Example, side: int) -> tuple[Image.Image, list[Polyp]]:
+def load_picture(example: Example, side: int) -> Picture:
     """The example's picture area, stretched to a square as it would be in a run."""
     still = example.still()
     area, labels = area_of_still(still), example.labels(still.image.size)

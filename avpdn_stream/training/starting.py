@@ -41,6 +41,7 @@ def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelIn
         weights = Weights.open(path)
         earlier, tensors = weights.info, load_network(weights).state_dict()
         known, mean, std = earlier.classes, earlier.mean, earlier.std
+        info = replace(info, trained_on=earlier.trained_on)
         if earlier.terms not in info.terms:  # they bind what is made from them
             info = replace(
                 info,

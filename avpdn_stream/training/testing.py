@@ -1,9 +1,10 @@
 """Scores finished weights on a recipe's test sets, as `eval` would."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from avpdn_stream.datasets.opening import open_data_set
-from avpdn_stream.errors import UsageError
+from avpdn_stream.errors import AvpdnError, UsageError
 from avpdn_stream.evaluation.origin import Origin
 from avpdn_stream.evaluation.scoring import Evaluation, Truth, evaluate
 from avpdn_stream.settings import Settings
@@ -13,6 +14,8 @@ from avpdn_stream.training.recipe import Recipe
 
 def read_test_sets(recipe: Recipe, root: Path) -> list[Truth]:
     """Before training, so that a fault in them costs no hours."""
+    if recipe.test and not find_spec("av"):
+        raise AvpdnError("scoring a recipe's [[test]] needs PyAV, which is not installed")
     trained, truths = {(root / share.folder).resolve(): share for share in recipe.data}, []
     for test in recipe.test:
         share = trained.get((root / test.folder).resolve())

@@ -25,7 +25,7 @@ class Coco:
                     raise ValueError(f"{key} must be a list")
         for position, category in enumerate(content["categories"]):
             with file.reading("categories", position):
-                self.names[category["id"]] = str(category["name"]).strip()
+                self.names[category["id"]] = str(category["name"] or category["id"]).strip()
         for position, image in enumerate(content["images"]):
             with file.reading("images", position):
                 if image["id"] in self.images:

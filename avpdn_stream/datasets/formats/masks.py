@@ -20,8 +20,12 @@ def read_mask(path: Path, size: Size) -> list[Label]:
         raise LabelError(f"{path}: {error}") from error
     levels = np.maximum.reduce([np.asarray(band) for band in image.split()])
     top, lossy = int(levels.max()), path.suffix.lower() in (".jpg", ".jpeg")
-    numbered = top < 32 and not lossy  # 1 for a polyp, or 1, 2, ... for several
-    regions, _ = ndimage.label(levels > (0 if numbered else max(top, 32) // 2), np.ones((3, 3)))
+    # A few exact levels number the polyps. Many are a soft or noisy edge.
+    exact = not lossy and image.getcolors(8) is not None
+    marked = levels > (0 if exact else max(top, 32) // 2)
+    if marked[[0, 0, -1, -1], [0, -1, 0, -1]].all():
+        raise LabelError(f"{path}: its background must be black")
+    regions, _ = ndimage.label(marked, np.ones((3, 3)))
     labels = []
     for number, (rows, columns) in enumerate(ndimage.find_objects(regions), 1):
         outline = regions[rows, columns] == number

@@ -1,5 +1,6 @@
 """What a YOLO data set says about itself: its classes, and where its splits are."""
 
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,13 +19,17 @@ class YoloIndex(NamedTuple):
 
 
 def read_index(tree: Tree, given: Path | None) -> YoloIndex:
-    for path in [given] if given else tree.files(".yaml", ".yml"):
+    for path in (
+        [given] if given else sorted(tree.files(".yaml", ".yml"), key=lambda p: p.stem != "data")
+    ):
         try:
             content = yaml.safe_load(path.read_bytes())
         except yaml.YAMLError as error:
             raise LabelError(f"{path}: not YAML: {one_line(error)}") from error
         if isinstance(content, dict) and "names" in content:
             splits = {s: _places(path, content, s) for s in ("train", "val", "test")}
+            if splits["test"] == splits["val"]:  # a usual way to say that there is none
+                del splits["test"]
             return YoloIndex(_names(path, content["names"]), {s: p for s, p in splits.items() if p})
     for folder, listing in tree.items():
         for name in set(NAME_LISTS).intersection(listing.others):
@@ -43,9 +48,11 @@ def _names(path: Path, names: object) -> tuple[str, ...]:
 
 
 def _places(path: Path, content: dict[str, object], split: str) -> list[Path]:
-    """Paths from another machine are common. The folders' own names then tell the splits."""
-    entries = content.get(split) or []
-    listed = entries if isinstance(entries, list) else [entries]
-    bases = (path.parent, path.parent / str(content.get("path") or ""))
-    places = (base / str(entry) for entry in listed for base in bases)
-    return list(dict.fromkeys(place.resolve() for place in places if place.exists()))
+    """Paths from another machine are common, so each is also tried without its first parts."""
+    entries, places = content.get(split) or [], []
+    for entry in entries if isinstance(entries, list) else [entries]:
+        parts = Path(str(content.get("path") or ""), str(entry).replace("\\", "/")).parts
+        tails = (path.parent.joinpath(*parts[start:]) for start in range(len(parts)))
+        near = (t.resolve() for t in tails if t.resolve().is_relative_to(path.parent.resolve()))
+        places += list(islice(filter(Path.exists, near), 1))
+    return places
