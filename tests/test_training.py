@@ -23,6 +23,7 @@ from avpdn_stream.training.material import Material
 from avpdn_stream.training.recipe import load_recipe
 from avpdn_stream.training.scene import load_picture
 from avpdn_stream.training.teacher import CELLS, Teacher
+from tests import layouts
 from tests.clips import write_clip
 from tests.command import avpdn, records
 from tests.marker import BLUE, screen
@@ -64,6 +65,15 @@ def test_only_the_train_split_is_read_and_whole_sequences_are_held_back(data):
     assert sorted(example.file[0] for example in kept | held) == list("012345")
     assert len(held) == 2
     assert not {example.clip.name for example in kept} & {example.clip.name for example in held}
+
+
+def test_polyps_are_held_back_however_few_sequences_have_any(tmp_path):
+    for sequence in range(12):
+        number = 1 if sequence in (2, 3) else 0
+        layouts.put_frame(tmp_path / f"Image/{sequence}/a.jpg", number)
+        layouts.put(tmp_path / f"Annotation/{sequence}/a.xml", layouts.voc_text(number))
+    material = Material(load_recipe("fine-tune"), tmp_path)
+    assert sum(bool(example.labels()) for example in material.held) == 1
 
 
 def test_a_wrong_recipe_names_the_key(tmp_path):

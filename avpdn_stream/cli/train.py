@@ -91,12 +91,13 @@ def train(
         raise UsageError("--time-budget must be more than 0")
     plan = _plan(recipe, data, changes)
     check_outputs(out, plan, overwrite=bool(overwrite))
+    options: dict[str, Any] = {"workers": workers, "overwrite": bool(overwrite)}
     with _group(device) as group:
         from avpdn_stream.evaluation.reporting import as_table
         from avpdn_stream.training.testing import read_test_sets, score_weights
 
         truths = read_test_sets(plan, data) if group.leads else []
-        _train(plan, data, out, group, workers, budget_s=time_budget, overwrite=bool(overwrite))
+        _train(plan, data, out, group, budget_s=time_budget, **options)
     if truths:
         click.echo(as_table(*score_weights(out, truths, plan, group.device), None))
 
@@ -122,39 +123,26 @@ def ablate(
 
     The same command goes on where an earlier one stopped.
     """
-    from avpdn_stream.training.outputs import checkpoint_of, claim_folder, curve_files
+    from avpdn_stream.training.outputs import checkpoint_of, claim_folder
 
     plan = _plan(recipe, data, changes)
     if not plan.test:
         raise UsageError(f"recipe {recipe} has no [[test]] to score the rows on")
+    options: dict[str, Any] = {"workers": workers, "overwrite": bool(overwrite)}
     weights = {row: out / f"{row}.safetensors" for row in rows or TABLE_3}
     with _group(device) as group:
-        from avpdn_stream.evaluation.outputs import output_files, write_outputs
+        from avpdn_stream.evaluation.outputs import write_outputs
         from avpdn_stream.training.ablation import compare, recipe_for
         from avpdn_stream.training.material import Material
         from avpdn_stream.training.testing import read_test_sets, score_weights
 
         truths = read_test_sets(plan, data) if group.leads else []
         if group.leads:
-            earlier = [out / f"{row}.safetensors" for row in TABLE_3]
-            earlier += [
-                path
-                for each in earlier
-                for path in (*curve_files(each), *output_files(each.with_suffix("")))
-            ]
-            claim_folder(out, Material(plan, data).plan(plan), earlier, overwrite=bool(overwrite))
+            claim_folder(out, TABLE_3, Material(plan, data).plan(plan), overwrite=bool(overwrite))
         for row, path in weights.items():
             if group.from_leader(checkpoint_of(path).exists() or not path.exists()):
                 log.info("row %s", row)
-                _train(
-                    recipe_for(row, plan),
-                    data,
-                    path,
-                    group,
-                    workers,
-                    int8=False,
-                    overwrite=bool(overwrite),
-                )
+                _train(recipe_for(row, plan), data, path, group, int8=False, **options)
     if group.leads:
         scored = {}
         for row, path in weights.items():
@@ -191,19 +179,12 @@ def _group(device: str | None) -> Iterator["Group"]:
 
 
 def _train(
-    plan: "Recipe",
-    data: Path,
-    out: Path,
-    group: "Group",
-    workers: int | None,
-    *,
-    int8: bool = True,
-    **options: Any,
+    plan: "Recipe", data: Path, out: Path, group: "Group", *, int8: bool = True, **options: Any
 ) -> None:
     from avpdn_stream.training.loop import Training
 
     signals = Signals()
-    training = Training(plan, data, out, group, workers=workers, **options)
+    training = Training(plan, data, out, group, **options)
     signals.on_first = lambda: None  # from here on, a step is finished and saved first
     if not training.run(stop=lambda: signals.received > 0):
         log.info("stopped at step %d; the same command goes on from there", training.progress.step)

@@ -144,13 +144,13 @@ def select(data: DataSet, *wanted: str) -> tuple[str, list[Clip]]:
     raise UsageError(f"{data.root}: has no {names} split, {has}")
 
 
-def hold_back(clips: list[Clip], share: float) -> tuple[list[Clip], list[Clip]]:
+def hold_back(clips: list[Clip], share: float, seed: int = 0) -> tuple[list[Clip], list[Clip]]:
     """Splits off whole sequences or patients until they make up `share`. At least one stays."""
     by_group = defaultdict(list)
     for clip in clips:
         by_group[clip.group].append(clip)
     groups = sorted(by_group)
-    random.Random(0).shuffle(groups)  # not a recipe's seed: runs must stay comparable
+    random.Random(seed).shuffle(groups)  # not a recipe's seed: runs must stay comparable
     held: list[Clip] = []
     wanted = share * count_frames(clips)
     while len(groups) > 1 and wanted > 0:

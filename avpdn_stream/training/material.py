@@ -61,6 +61,15 @@ def open_share(root: Path, share: DataShare) -> DataSet:
     return data
 
 
+def _cut_with_polyps(
+    clips: list[Clip], share: float, with_polyps: set[Clip]
+) -> tuple[list[Clip], list[Clip]]:
+    """The first cut that leaves some on both sides, if any does."""
+    cuts = (hold_back(clips, share, seed) for seed in range(100 if with_polyps else 0))
+    good = (cut for cut in cuts if not any(map(with_polyps.isdisjoint, cut)))
+    return next(good, None) or hold_back(clips, share)
+
+
 class Material:
     def __init__(self, recipe: Recipe, root: Path) -> None:
         self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
@@ -71,43 +80,37 @@ class Material:
         self._keep_empty: list[float] = []
         self._named: set[str] = set()
         self._side, self._cache = recipe.scene_side, dict[Example, Picture]()
-        names, held_polyps = dict[str, None](), 0
+        self._names, self._holds_back_polyps = dict[str, None](), False
         for share in recipe.data:
-            data = open_share(root, share)
-            clips = select(data, "train", "all")[1]
-            self.digests.append(digest(clips))
-            if share.resplit:
-                kept, held = clips, select(data, "val")[1]
-            else:
-                kept, held = hold_back(clips, recipe.held_back)
-            self.pools.append(pool := Frames(kept))
-            known = data.classes is not None or self.any_class
-            checked = self._check(pool.sample(MAX_CHECKED if known else len(pool)))
-            checked_held = self._check(Frames(held).sample(MAX_HELD))
-            if not checked:
-                raise AvpdnError(f"{data.root}: has no frame to train on")
-            self.held += self.readable(checked_held)
-            held_polyps += any(checked_held.values())
-            found = {
-                name for frame in (*checked.values(), *checked_held.values()) for name in frame
-            }
-            names |= dict.fromkeys(sorted(found) if data.classes is None else data.classes)
-            # Most of a procedure shows no polyp: pass over enough such frames to draw half each.
-            odds = (positive := sum(map(bool, checked.values()))) / max(1, len(checked) - positive)
-            self._keep_empty.append(max(0.02, odds) if positive else 1.0)
-            log.info(
-                "%s: %s, %d frames to train on, %d held back",
-                data.root,
-                data.layout,
-                len(pool),
-                len(checked_held),
-            )
-        if not held_polyps:
-            raise AvpdnError(
-                "no polyp is held back to choose a threshold on: "
-                "that needs polyps in two or more sequences, or a larger held_back"
-            )
-        self.classes = (POLYP,) if self.any_class or [*names] == ["0"] else tuple(names)
+            self._add(open_share(root, share), None if share.resplit else recipe.held_back)
+        if not self._holds_back_polyps:
+            raise AvpdnError("choosing a threshold needs polyps in two or more sequences")
+        one_class = self.any_class or [*self._names] == ["0"]
+        self.classes = (POLYP,) if one_class else tuple(self._names)
+
+    def _add(self, data: DataSet, held_share: float | None) -> None:
+        """With no share, its val split is what is held back."""
+        clips = select(data, "train", "all")[1]
+        self.digests.append(digest(clips))
+        frames, known = Frames(clips), data.classes is not None or self.any_class
+        if not (checked := self._check(frames.sample(MAX_CHECKED if known else len(frames)))):
+            raise AvpdnError(f"{data.root}: has no frame to train on")
+        with_polyps = [example.clip for example, names in checked.items() if names]
+        if held_share is None:
+            kept, held = clips, select(data, "val")[1]
+        else:
+            kept, held = _cut_with_polyps(clips, held_share, set(with_polyps))
+        checked_held = self._check(Frames(held).sample(MAX_HELD))
+        self.pools.append(pool := Frames(kept))
+        self.held += self.readable(checked_held)
+        self._holds_back_polyps |= any(checked_held.values())
+        found = set().union(*checked.values(), *checked_held.values())
+        self._names |= dict.fromkeys(sorted(found) if data.classes is None else data.classes)
+        # Most of a procedure shows no polyp: pass over enough such frames to draw half each.
+        odds = len(with_polyps) / max(1, len(checked) - len(with_polyps))
+        self._keep_empty.append(max(0.02, odds) if with_polyps else 1.0)
+        counts = f"{len(pool)} frames to train on, {len(Frames(held))} held back"
+        log.info("%s: %s, %s", data.root, data.layout, counts)
 
     def _check(self, examples: list[Example]) -> dict[Example, set[str]]:
         read = read_labels(examples, len(examples), skip_broken=self.skip_broken)

@@ -38,13 +38,19 @@ def check_outputs(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
 
 
 def claim_folder(
-    folder: Path, plan: dict[str, Any], files: Sequence[Path], *, overwrite: bool
+    folder: Path, rows: Sequence[str], plan: dict[str, Any], *, overwrite: bool
 ) -> None:
     """For an ablation: rows that another recipe left there would pass for this one's."""
     note, text = folder / "recipe.json", json.dumps(plan, indent=2) + "\n"
     check_folder(note)
     if note.is_file() and note.read_text() == text:
         return
+    from avpdn_stream.evaluation.outputs import output_files
+
+    files = [
+        path for row in rows for path in (*curve_files(folder / row), *output_files(folder / row))
+    ]
+    files += [folder / f"{row}.safetensors" for row in rows]
     for path in (note, *files):
         if path.exists() and not overwrite:
             raise UsageError(f"{path}: is from another recipe or other data; give --overwrite")
