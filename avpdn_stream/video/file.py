@@ -66,8 +66,8 @@ class VideoFile(Source):
             if not self.gpu:
                 raise
             raise _ShortcutError(error.__cause__ or error) from error
-        if not self.gpu:
-            video.stream.codec_context.thread_type = "AUTO"
+        if not self.gpu:  # played as a live feed, it must not decode ahead
+            video.stream.codec_context.thread_type = "SLICE" if self.live else "AUTO"
             video.stream.codec_context.thread_count = min(MAX_THREADS, usable_cores())
         return video
 
