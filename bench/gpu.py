@@ -67,9 +67,8 @@ def is_installed(name):
 def run(step, log, seconds):
     command = [sys.executable, "-m", *map(str, step.arguments)]
     options = {"stderr": subprocess.STDOUT, "cwd": ROOT, "start_new_session": True}
-    options["env"] = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    }  # it may not be installed
+    if step.arguments[1:] == ("attention", "cpu"):
+        options["env"] = os.environ | {"TRITON_INTERPRET": "1"}
     with log.open("w") as file, subprocess.Popen(command, stdout=file, **options) as process:
         try:
             return "failed" if process.wait(seconds) else "done"
@@ -92,6 +91,8 @@ def main(out, minutes, rehearse):
         (out := out.absolute()).mkdir(parents=True)
     except (AvpdnError, OSError) as error:
         raise click.ClickException(str(error)) from error
+    paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))  # it may not be installed
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     found = {
         "PyAV": find_spec("av"),
         "DALI": find_spec("nvidia") and find_spec("nvidia.dali"),

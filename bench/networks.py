@@ -1,11 +1,11 @@
 """Networks alone, with random weights, as JSON lines: `python -m bench.networks NAME DEVICE`.
 
-On the CPU this is a rehearsal, with small sizes, and its figures mean nothing.
+On the CPU this is a rehearsal, with small sizes, and its figures mean nothing. Its attention
+needs TRITON_INTERPRET=1.
 """
 
 import itertools
 import json
-import os
 import sys
 from functools import partial
 
@@ -60,8 +60,6 @@ def ours_compiled():
 
 
 def attention():
-    if not ON_GPU:
-        os.environ["TRITON_INTERPRET"] = "1"
     from avpdn_stream.model import attention_kernel
 
     window, heads = ARCHITECTURE.window, ARCHITECTURE.heads
