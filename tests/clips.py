@@ -1,5 +1,6 @@
 """Generated recordings of the screen in `marker.py`."""
 
+import os
 from fractions import Fraction
 
 import av
@@ -63,6 +64,9 @@ def write_clip(
             frame.pts, frame.time_base = round(time_s / unit), unit
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if codec == "libsvtav1" and hasattr(os, "sched_setscheduler"):
+        # Run as root, it makes this thread real-time. A browser that inherits that can hang.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 

@@ -39,7 +39,7 @@ def program(name):
 
 
 def launch_chromium(playwright):
-    # Run as root, the zygote takes real-time priority and can spin for ever on a small machine.
+    # One process fewer to start, and to be left behind.
     return playwright.chromium.launch(executable_path=program("chromium"), args=["--no-zygote"])
 
 
