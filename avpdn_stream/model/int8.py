@@ -17,6 +17,7 @@ from avpdn_stream.model.step import Step
 from avpdn_stream.model.weights import ModelInfo
 
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
+FIRST_STAGE = "backbone.blocks.0."  # MobileNet's: rounding it costs the most, and saves little
 DEPTHWISE_LEVELS = 127  # their sums are wider
 
 
@@ -46,7 +47,7 @@ def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelI
     hooks = [
         layer.register_forward_pre_hook(partial(note, name))
         for name, layer in step.network.named_modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear)
+        if isinstance(layer, nn.Conv2d | nn.Linear) and not name.startswith(FIRST_STAGE)
     ]
     for pixels in batches:
         step(pixels)

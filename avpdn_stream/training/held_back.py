@@ -39,11 +39,11 @@ def score_held_back(network: AVPDN, info: ModelInfo, examples: list[Example]) ->
 def choose_threshold(metrics: FrameMetrics) -> float:
     """The best F1 among thresholds that leave polyp-free frames nearly clear.
 
-    F1 is flat near its peak, so this takes the middle of all within 0.01 of the best.
+    F1 is flat near its peak, and a miss is the worse mistake: so the lowest within 0.01 of it.
     """
     thresholds = np.arange(1, 100) / 100
     points = [metrics.at(threshold) for threshold in thresholds]
     f1 = np.nan_to_num([point["f1"] for point in points])
     false = np.nan_to_num([point["polyp_free_with_box"] for point in points])
     f1[false > max(FALSE_FRAMES, false.min())] = -math.inf
-    return round(float(np.median(thresholds[f1 >= f1.max() - 0.01])), 2)
+    return float(thresholds[f1 >= f1.max() - 0.01][0])
