@@ -117,6 +117,18 @@ def test_skipping_names_each_broken_label(tmp_path, caplog):
         ("YOLO", lambda r: shutil.copy(r / "images/train/3.jpg", r / "images/test"), "frame 3.jpg"),
         (
             "YOLO",
+            lambda r: shutil.copy(r / "images/train/2.jpg", r / "images/test/new.jpg"),
+            r"frame .*\.jpg, copied to .*\.jpg",
+        ),
+        (
+            "LDPolypVideo",
+            lambda r: [
+                shutil.copytree(f, r / "Test" / f.parent.name / "9") for f in r.glob("Tr*/**/2")
+            ],
+            "frame 0010.jpg",
+        ),
+        (
+            "YOLO",
             lambda r: put(r / "data.yaml", "{train: images, val: images, names: [a]}"),
             "frame",
         ),
@@ -153,6 +165,21 @@ def test_other_pictures_may_have_the_same_name_in_two_splits(tmp_path):
     layouts.yolo(tmp_path)
     put_frame(tmp_path / "images/test/3.jpg", 30)
     assert len(examples_of(open_data_set(tmp_path), "test")) == 4
+
+
+def test_two_splits_may_both_have_a_black_frame(tmp_path):
+    layouts.yolo(tmp_path)
+    for split in ("train", "test"):
+        put(tmp_path / f"images/{split}/black.jpg", np.zeros_like(screen(0)))
+    assert len(examples_of(open_data_set(tmp_path), "test")) == 4
+
+
+def test_yolo_keypoints_are_no_polygon(tmp_path):
+    put_frame(tmp_path / "images/a.jpg", 1)
+    put(tmp_path / "labels/a.txt", "0 .5 .5 .25 .5 .1 .1 .9 .9")
+    put(tmp_path / "data.yaml", "{names: [polyp], kpt_shape: [2, 2]}")
+    ((_, (label,)),) = read_all(tmp_path)
+    assert label.xyxy == (120, 45, 200, 135)
 
 
 def test_frames_are_polyp_free_only_if_nothing_looks_like_labels(tmp_path):

@@ -6,11 +6,12 @@ from avpdn_stream.datasets.clip import DataSet
 from avpdn_stream.datasets.formats.json_boxes import Coco, fits_kvasir
 from avpdn_stream.datasets.formats.json_file import JsonFile
 from avpdn_stream.datasets.labels import POLYP
+from avpdn_stream.datasets.leaks import check_apart
 from avpdn_stream.datasets.listed import open_coco, open_kvasir, open_video
 from avpdn_stream.datasets.paired import MASK_FOLDERS, open_paired
 from avpdn_stream.datasets.polyp_free import open_polyp_free
 from avpdn_stream.datasets.sequences import apply_tables, name_clips
-from avpdn_stream.datasets.splits import apply_lists, check_apart
+from avpdn_stream.datasets.splits import apply_lists
 from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of
 from avpdn_stream.errors import AvpdnError
 from avpdn_stream.video.suffixes import VIDEO_SUFFIXES

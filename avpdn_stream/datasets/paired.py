@@ -72,7 +72,7 @@ def open_paired(tree: Tree, index_file: Path | None) -> DataSet | None:
         return None
     texts = [each for each in labelled.values() if suffix(each.names[0]) == ".txt"]
     index = read_index(tree, index_file) if texts else YoloIndex(None, {})
-    yolo = Kind("YOLO", partial(read_yolo, index.names), index.names)
+    yolo = Kind("YOLO", partial(read_yolo, index), index.names)
     text = _LDPOLYPVIDEO if not index.names and _are_counted(texts) else yolo
     kinds = {folder: _kind(folder, labels, text) for folder, labels in labelled.items()}
     no_image: list[Path] = []

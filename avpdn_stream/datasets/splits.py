@@ -1,6 +1,5 @@
-"""Which clips are for training and which for testing. No sequence or patient is in two splits."""
+"""Which clips are for training and which for testing."""
 
-import filecmp
 import logging
 import random
 from collections import defaultdict
@@ -11,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
 from avpdn_stream.datasets.labels import reading
 from avpdn_stream.datasets.tree import SPLIT_OF_WORD, Tree, stem
-from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -95,40 +94,6 @@ class _Names:
                 else f"no image {entry!r} with labels, and no such sequence"
             )
         return [(fitting[0].clip, [fitting[0].file])]
-
-
-def check_apart(data: DataSet) -> None:
-    clips = [clip for clip in data.clips if clip.split]
-    if len({clip.split for clip in clips}) < 2:
-        return
-    first_of: dict[tuple[str, str | None], Clip] = {}
-    namesakes: dict[str, list[Clip]] = defaultdict(list)
-
-    def refuse(kind: str, name: str, first: Clip, second: Clip) -> None:
-        if first.split != second.split:
-            raise AvpdnError(
-                f"{data.root}: {kind} {name} is in both {first.split} and {second.split}"
-            )
-
-    for clip in clips:
-        for kind, name in (
-            ("sequence", None if clip.lone else clip.name),
-            ("patient", clip.patient),
-        ):
-            if name:
-                refuse(kind, name, first_of.setdefault((kind, name), clip), clip)
-        # Of a video, one frame will do, and the first may be black in every one.
-        for file in [clip.files[len(clip.files) // 2]] if clip.timed else clip.files:
-            namesakes[file].append(clip)
-    # The same name alone proves nothing: each split may count from 1.
-    for file, owners in namesakes.items():
-        same_size: dict[int, list[tuple[Clip, Path]]] = defaultdict(list)
-        for clip in owners if len({owner.split for owner in owners}) > 1 else ():
-            path = clip.path if clip.video_size else clip.path / file
-            for other, its_path in (alike := same_size[path.stat().st_size]):
-                if other.split != clip.split and filecmp.cmp(path, its_path, shallow=False):
-                    refuse("frame", file, other, clip)
-            alike.append((clip, path))
 
 
 def select(data: DataSet, *wanted: str) -> tuple[str, list[Clip]]:

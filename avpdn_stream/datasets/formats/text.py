@@ -2,10 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+from avpdn_stream.datasets.formats.yolo_index import YoloIndex
 from avpdn_stream.datasets.labels import Label, LabelError, Reader, Size, corners, numbers, reading
 
 Row = tuple[int, list[str]]  # a line's number, and its values
@@ -17,12 +17,12 @@ def rows_of(path: Path) -> list[Row]:
     return [row for row in rows if row[1]]
 
 
-def read_yolo(names: Sequence[str] | None, path: Path, size: Size) -> list[Label]:
+def read_yolo(index: YoloIndex, path: Path, size: Size) -> list[Label]:
     """`class cx cy w h`, or a class and a polygon, in fractions of the frame."""
-    labels = []
+    names, labels = index.names, []
     for line, values in rows_of(path):
         with reading(path, line):
-            number, *place = numbers(values)
+            number, *place = numbers(values[:5] if index.keypoints else values)
             if len(place) < 4 or len(place) % 2:
                 raise ValueError(f"expected `class cx cy w h`, not {len(values)} values")
             if number < 0 or number % 1 or (names and number >= len(names)):

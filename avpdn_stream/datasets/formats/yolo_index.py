@@ -16,6 +16,7 @@ NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
 class YoloIndex(NamedTuple):
     names: tuple[str, ...] | None
     splits: dict[str, list[Path]]  # folders of images, or files that list them
+    keypoints: bool = False  # they follow each box
 
 
 def read_index(tree: Tree, given: Path | None) -> YoloIndex:
@@ -30,7 +31,8 @@ def read_index(tree: Tree, given: Path | None) -> YoloIndex:
             splits = {s: _places(path, content, s) for s in ("train", "val", "test")}
             if splits["test"] == splits["val"]:  # a usual way to say that there is none
                 del splits["test"]
-            return YoloIndex(_names(path, content["names"]), {s: p for s, p in splits.items() if p})
+            places = {split: paths for split, paths in splits.items() if paths}
+            return YoloIndex(_names(path, content["names"]), places, "kpt_shape" in content)
     for folder, listing in tree.items():
         for name in set(NAME_LISTS).intersection(listing.others):
             lines = (folder / name).read_text("utf-8-sig", errors="replace").splitlines()

@@ -1,0 +1,76 @@
+"""Refuses a data set that has a frame, sequence or patient in two splits."""
+
+import filecmp
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+
+from avpdn_stream.datasets.clip import Clip, DataSet, Example
+from avpdn_stream.errors import AvpdnError, SourceError
+
+BLANK_SPREAD = 8  # levels between a picture's darkest and brightest pixel
+
+
+def check_apart(data: DataSet) -> None:
+    clips = [clip for clip in data.clips if clip.split]
+    if len({clip.split for clip in clips}) < 2:
+        return
+    for what, first, second in _shared(clips):
+        raise AvpdnError(f"{data.root}: {what} is in both {first.split} and {second.split}")
+
+
+def _shared(clips: list[Clip]) -> Iterator[tuple[str, Clip, Clip]]:
+    first_of: dict[str, Clip] = {}
+    for clip in clips:
+        names = {"sequence": None if clip.lone else clip.name, "patient": clip.patient}
+        for what in (f"{kind} {name}" for kind, name in names.items() if name):
+            if (first := first_of.setdefault(what, clip)).split != clip.split:
+                yield what, first, clip
+    for one, other in _copies(clips):
+        renamed = f", copied to {other}," * (one.file != other.file)
+        yield f"frame {one if renamed else one.file}{renamed}", one.clip, other.clip
+
+
+def _copies(clips: list[Clip]) -> Iterator[tuple[Example, Example]]:
+    """By content: a copy may be renamed, and each split may count from 1."""
+    frames = (
+        Example(clip, file)
+        for clip in clips
+        # Of a video's millions of frames, one will do.
+        for file in ([clip.files[len(clip.files) // 2]] if clip.timed else clip.files)
+    )
+    for same_size in _across_splits(frames, lambda frame: os.stat(_path(frame)).st_size):
+        for one, *others in _across_splits(same_size, _middle_bytes):
+            for other in (each for each in others if each.clip.split != one.clip.split):
+                if filecmp.cmp(_path(one), _path(other), shallow=False):
+                    if _is_blank(one):
+                        break
+                    yield one, other
+
+
+def _across_splits(
+    frames: Iterable[Example], key: Callable[[Example], Hashable]
+) -> Iterator[list[Example]]:
+    groups = defaultdict(list)
+    for frame in frames:
+        groups[key(frame)].append(frame)
+    return (group for group in groups.values() if len({each.clip.split for each in group}) > 1)
+
+
+def _path(frame: Example) -> str:
+    return str(frame.clip.path) if frame.clip.video_size else f"{frame.clip.path}/{frame.file}"
+
+
+def _middle_bytes(frame: Example) -> int:
+    with open(_path(frame), "rb") as file:
+        file.seek(os.fstat(file.fileno()).st_size // 2)
+        return hash(file.read(4096))
+
+
+def _is_blank(frame: Example) -> bool:
+    """Any two recordings may share a black frame."""
+    with suppress(SourceError):  # which is reported when its labels are read
+        darkest, brightest = frame.still().image.convert("L").getextrema()
+        return bool(brightest - darkest <= BLANK_SPREAD)  # type: ignore[operator]
+    return True
