@@ -8,6 +8,7 @@ from avpdn_stream.benchmark.figures import Spread
 from avpdn_stream.benchmark.measuring import Report
 from avpdn_stream.files import printable, replacing
 from avpdn_stream.tables import aligned
+from avpdn_stream.wording import several
 
 
 def output_files(folder: Path) -> tuple[Path, Path]:
@@ -21,12 +22,8 @@ def _rates(report: Report) -> list[tuple[str, Spread, dict[str, float] | None]]:
     for each in report["model_alone"]:
         rows.append((f"model alone, batch {each['batch']}", each["frames_per_s"], each["delay_ms"]))
     for each in report.get("files", ()):
-        rows.append((f"pipeline, {_several(each['feeds'], 'file')}", each["frames_per_s"], None))
+        rows.append((f"pipeline, {several(each['feeds'], 'file')}", each["frames_per_s"], None))
     return rows
-
-
-def _several(count: int, thing: str) -> str:
-    return f"{count} {thing}" + "s" * (count != 1)
 
 
 def _delay(delay: dict[str, float] | None) -> str:
@@ -42,7 +39,7 @@ def _model(report: Report) -> str:
 
 def as_table(report: Report) -> str:
     machine, source = report["machine"], report.get("source")
-    hardware = (machine["processor"], _several(machine["cores"], "core"), machine["gpu"])
+    hardware = (machine["processor"], several(machine["cores"], "core"), machine["gpu"])
     head = [
         ["machine", ", ".join(filter(None, hardware))],
         ["software", ", ".join(map(" ".join, machine["versions"].items()))],
@@ -57,7 +54,7 @@ def as_table(report: Report) -> str:
     rows = [["", "frames/s (range)", "delay in ms, p50 / p95 / p99"]]
     rows += [[name, f"{spread:.1f}", _delay(delay)] for name, spread, delay in _rates(report)]
     for each in report.get("live", ()):
-        name = f"pipeline, {_several(each['feeds'], 'live feed')}"
+        name = f"pipeline, {several(each['feeds'], 'live feed')}"
         rows.append([name, f"{each['examined']:.0%} of frames", _delay(each["delay_ms"])])
     facts = (
         ("limiting_stage", "limited by", "{}"),

@@ -14,6 +14,7 @@ from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar, show_times_in_log
 from avpdn_stream.errors import UsageError
 from avpdn_stream.settings import ABOUT, Settings
+from avpdn_stream.wording import several
 
 if TYPE_CHECKING:
     from avpdn_stream.pipeline import Pipeline
@@ -84,7 +85,7 @@ def _run_with_progress(pipeline: "Pipeline") -> None:
             f"{feed.frames_with_boxes} with a box",
         ]
         if not feed.source.stills:
-            parts.append(f"{feed.tracker.alerts} sighting" + "s" * (feed.tracker.alerts != 1))
+            parts.append(several(feed.tracker.alerts, "sighting"))
         if feed.source.live:
             parts += [f"{feed.dropped} dropped", f"{feed.source.reconnects} reconnects"]
         name = f"feed {feed.name}: " if len(pipeline.feeds) > 1 else ""

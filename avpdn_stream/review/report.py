@@ -12,6 +12,7 @@ from avpdn_stream.review.page import text, write_page
 from avpdn_stream.review.pictures import reopen_source, with_pictures
 from avpdn_stream.review.stored import StoredResults
 from avpdn_stream.review.thumbnails import thumbnail
+from avpdn_stream.wording import several
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ def _section(
         facts = [f"{len(cards)} of {len(findings.positions)} images have a box"]
     else:
         span = " to ".join(clock(end(findings.positions)) for end in (min, max))
-        facts = [f"{len(cards)} sighting{'s' * (len(cards) != 1)}"]
+        facts = [several(len(cards), "sighting")]
         facts.append(f"{len(findings.positions)} frames examined, {span}")
     if stored.run:
         facts += [f"threshold {settings['threshold']}", stored.run["weights"]["name"]]
