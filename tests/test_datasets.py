@@ -167,6 +167,17 @@ def test_other_pictures_may_have_the_same_name_in_two_splits(tmp_path):
     assert len(examples_of(open_data_set(tmp_path), "test")) == 4
 
 
+def test_a_table_of_sequences_survives_a_spreadsheet(tmp_path):
+    for number in (1, 2):
+        put_frame(tmp_path / f"images/000{number}.jpg", number)
+        put(tmp_path / f"masks/000{number}.png", layouts.mask_of(number))
+    put(tmp_path / "sequences.csv", "frame;sequence\n1;a\n2.0;a")
+    assert [clip.name for clip in open_data_set(tmp_path).clips] == ["a"]
+    put(tmp_path / "sequences.csv", "frame;sequence")
+    with pytest.raises(LabelError, match="has no rows"):
+        open_data_set(tmp_path)
+
+
 def test_two_splits_may_both_have_a_black_frame(tmp_path):
     layouts.yolo(tmp_path)
     for split in ("train", "test"):

@@ -92,13 +92,17 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
             for known, key, value in pairs:
                 if key and value and known.setdefault(key, value) != value:
                     raise ValueError(f"{key} is already in {known[key]}, so not in {value}")
+    if not sequence_of and not patient_of:
+        raise LabelError(f"{path}: has no rows")
     regrouped, members = [], defaultdict(list)
     for clip in clips:
         if clip.timed or not sequence_of:
             regrouped.append(clip)
             continue
         for file in clip.files:
-            keys = (f"{clip.name}/{stem(file)}", f"{clip.name}/{file}", stem(file), file)
+            keys = [f"{clip.name}/{stem(file)}", f"{clip.name}/{file}", stem(file), file]
+            if stem(file).isdecimal():  # a spreadsheet saves 0001 as 1, and pandas as 1.0
+                keys += [f"{int(stem(file))}", f"{int(stem(file))}.0"]
             name = next(filter(None, map(sequence_of.get, keys)), None)
             if name is None and clip.lone:
                 raise LabelError(f"{path}: has no sequence for {file}")
