@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from avpdn_stream.errors import AvpdnError, UsageError
-from avpdn_stream.model.storage import load_network
+from avpdn_stream.model.storage import load_network, save_network
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training import loop
 from avpdn_stream.training.group import Group
@@ -28,6 +28,7 @@ steps = 6
 batch_size = 2
 warmup_steps = 2
 imagenet_backbone = false
+mix_styles = ["backbone.blocks.0"]
 test = [{}]
 [architecture]
 backbone = "mobilenetv3_small_050"
@@ -118,6 +119,22 @@ def test_fine_tuning_starts_each_new_class_as_the_shipped_polyp(shipped):
     found, wanted = network.eval()(images), load_network(shipped)(images)
     torch.testing.assert_close(found.logits, wanted.logits.expand(-1, -1, 2))
     assert shipped.info.terms in info.terms
+
+
+def test_several_starts_are_averaged_and_all_their_terms_kept(recipe, tmp_path):
+    plan, states = load_recipe(str(recipe)), []
+    paths = [tmp_path / name for name in "abc"]
+    for path in paths:
+        network, info = start_from(plan, ("polyp",))
+        save_network(network, replace(info, terms=f"[{path.name}]", trained_on=(path.name,)), path)
+        states.append(load_network(Weights.open(path)).state_dict())
+    network, info = start_from(replace(plan, init=list(map(str, paths))), ("polyp",))
+    for name, tensor in network.named_parameters():
+        torch.testing.assert_close(tensor, sum(state[name] for state in states) / 3)
+    assert info.trained_on == ("a", "b", "c")
+    assert all(f"[{name}]" in info.terms for name in "abc")
+    with pytest.raises(UsageError, match="does not fit"):
+        start_from(replace(plan, init=[str(paths[0]), "shipped"]), ("polyp",))
 
 
 def test_two_processes_learn_from_both_halves_of_a_batch(data, recipe, tmp_path):

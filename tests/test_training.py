@@ -20,9 +20,12 @@ from avpdn_stream.training.batches import TrainingBatches
 from avpdn_stream.training.denoising import make_noised_queries
 from avpdn_stream.training.loss import Loss
 from avpdn_stream.training.material import Material
+from avpdn_stream.training.randomness import seeded
 from avpdn_stream.training.recipe import load_recipe
-from avpdn_stream.training.scene import load_picture
+from avpdn_stream.training.restyling import mix_styles, with_palette_of
+from avpdn_stream.training.scene import Scene, load_picture
 from avpdn_stream.training.teacher import CELLS, Teacher
+from avpdn_stream.training.warping import bend, pinch
 from tests import layouts
 from tests.clips import write_clip
 from tests.command import avpdn, records
@@ -108,6 +111,35 @@ def test_the_teachers_features_follow_the_pixels(batches):
     feature = batch.taught[:, :100, -1].flatten()
     marked = (-feature.median().sign() * feature).relu()  # a component's sign is arbitrary
     assert np.corrcoef(cover, marked)[0, 1] > 0.7
+
+
+@pytest.mark.parametrize("warp", [bend, pinch])
+def test_a_warp_moves_the_outline_with_the_pixels(warp, batches):
+    image, polyps = load_picture(next(batches.material.examples()), 384)
+    with seeded(1):
+        scene = warp(Scene(image, polyps, Image.new("I", image.size)))
+    pixels, mask = np.asarray(scene.image, int), np.asarray(scene.polyps[0].mask) > 0
+    blue = pixels[..., 2] > pixels[..., 0]
+    assert scene.polyps[0].box != polyps[0].box
+    assert (blue & mask).sum() / (blue | mask).sum() > 0.85
+
+
+def test_another_palette_changes_the_wall_but_not_the_border():
+    noise = np.random.default_rng(0).normal(0, 12, (2, 96, 96, 3))
+    ours, theirs = (noise + np.array([[200, 110, 90], [130, 120, 40]])[:, None, None]).astype("u1")
+    ours[:20] = 0
+    changed = np.asarray(with_palette_of(Image.fromarray(ours), Image.fromarray(theirs)))
+    np.testing.assert_allclose(changed[20:].mean((0, 1)), theirs.mean((0, 1)), atol=3)
+    assert not changed[:20].any()
+
+
+def test_mixed_styles_keep_each_pattern_and_move_towards_a_neighbour():
+    torch.manual_seed(0)
+    features = torch.randn(32, 3, 8, 8) + 10 * (torch.arange(32) % 2).view(-1, 1, 1, 1)
+    mixed = mix_styles(None, None, features)
+    torch.testing.assert_close(F.instance_norm(mixed), F.instance_norm(features), atol=1e-3, rtol=0)
+    moved = (mixed - features).mean((1, 2, 3))
+    assert moved[::2].min() >= 0 >= moved[1::2].max() and 8 < (moved.abs() > 1e-3).sum() < 24
 
 
 def test_the_loss_teaches_the_decoder_where_the_boxes_are(batches):

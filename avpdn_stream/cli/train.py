@@ -37,7 +37,9 @@ def _training_options(command: Command) -> Command:
         click.option(
             "--init",
             metavar="shipped|WEIGHTS|FOLDER",
-            help="Start from these weights, or from an RT-DETR checkpoint of transformers.",
+            multiple=True,
+            help="Start from these weights, or from an RT-DETR checkpoint of transformers. "
+            "Repeat it to start from their mean.",
         ),
         click.option("--steps", type=count, help="Replaces the recipe's length."),
         click.option("--epochs", type=count, help="Replaces the recipe's length."),
@@ -158,7 +160,9 @@ def _plan(name: str | None, data: Path, changes: dict[str, Any]) -> "Recipe":
     if name is None:
         named = (data / share.folder for share in load_recipe("avpdn-lite").data)
         name = "avpdn-lite" if all(map(Path.is_dir, named)) else "fine-tune"
-    changes = {key: value for key, value in given(changes).items() if value is not False}
+    changes = {
+        key: value for key, value in given(changes).items() if value is not False and value != ()
+    }
     if {"steps", "epochs"} <= changes.keys():
         raise UsageError("give --steps or --epochs, not both")
     if {"steps", "epochs"} & changes.keys():

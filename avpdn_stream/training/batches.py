@@ -1,7 +1,5 @@
 """Scenes as tensors, and the stream of training batches."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
@@ -14,6 +12,7 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 from avpdn_stream.training.composing import Composer
 from avpdn_stream.training.degrading import degrade
 from avpdn_stream.training.material import Material
+from avpdn_stream.training.randomness import seeded
 from avpdn_stream.training.recipe import Recipe
 from avpdn_stream.training.scene import Scene
 from avpdn_stream.training.teacher import Teacher
@@ -34,13 +33,6 @@ class Batch(NamedTuple):
         targets = [Target(*(tensor.to(device) for tensor in target)) for target in self.targets]
         taught = None if self.taught is None else self.taught.to(device)
         return Batch(self.pixels.to(device), self.masks.to(device), targets, taught)
-
-
-@contextmanager
-def seeded(*numbers: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(hash(numbers))
-        yield
 
 
 class TrainingBatches(Dataset[Batch]):

@@ -13,6 +13,7 @@ from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network, save_network
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.held_back import as_batch, score_held_back
+from avpdn_stream.training.scene import load_picture
 
 MAX_AP50_COST = 0.01
 MEASURED, SCORED = 64, 200  # pictures, about
@@ -25,7 +26,7 @@ def calibrate(path: Path, held: list[Example]) -> None:
     weights = Weights.open(path)
     info, network = weights.info, fuse(load_network(weights))
     sample, held = (held[:: max(1, len(held) // count)] for count in (MEASURED, SCORED))
-    batches = (as_batch(each, info.architecture.input_size) for each in sample)
+    batches = (as_batch(load_picture(each, info.architecture.input_size)[0]) for each in sample)
     info = calibrated(Step(network, info), info, batches)
     exact = score_held_back(network, info, held).ap50
     quantise(network, info)

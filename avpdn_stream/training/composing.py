@@ -2,7 +2,7 @@
 
 The stills show large, well-framed polyps, and the polyp-free frames come from other endoscopes.
 These scenes add small, off-centre polyps, polyps in the other endoscopes' pictures, and polyp-free
-views from the stills' own. Randomness is torch's, as in torchvision.
+views from the stills' own.
 """
 
 import math
@@ -10,22 +10,15 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image, ImageFilter
 from torchvision.transforms import v2
 
+from avpdn_stream.training.randomness import chance, uniform
+from avpdn_stream.training.restyling import LIT, with_palette_of
 from avpdn_stream.training.scene import Scene
+from avpdn_stream.training.warping import bend, pinch
 
 Window = tuple[int, int, int, int]  # xyxy
-PINCH_TILES = 12  # across, each with a straight-edged piece of the warp
-
-
-def uniform(low: float, high: float) -> float:
-    return low + (high - low) * torch.rand(()).item()
-
-
-def chance(probability: float) -> bool:
-    return uniform(0, 1) < probability
 
 
 @dataclass(frozen=True)
@@ -44,12 +37,16 @@ class Composer:
         return scene
 
     def _uses(self, kind: str, probability: float) -> bool:
-        return chance(probability) and kind not in self.without
+        return kind not in self.without and chance(probability)
 
     def _view(self, width: int, height: int) -> Scene:
         scene = self.draw()
         if self._uses("pinch", 0.3):
-            scene = _pinch(scene)
+            scene = pinch(scene)
+        elif self._uses("bend", 0.45):
+            scene = bend(scene)
+        if self._uses("palette", 0.45):
+            scene = scene._replace(image=with_palette_of(scene.image, self.draw().image))
         window = (0, 0, *scene.image.size)
         if self._uses("polyp-free crop", 0.1):
             window = _polyp_free_window(scene, uniform(0.35, 0.6)) or window
@@ -115,31 +112,6 @@ def _cut(scene: Scene, window: Window, width: int, height: int) -> Scene:
     return scene.moved(lambda layer, kind: layer.resize((width, height), kind))
 
 
-def _pinch(scene: Scene) -> Scene:
-    """Draws the wall in towards a polyp, which then looks far away, with no seam around it."""
-    side = scene.image.width
-    centre = np.array([uniform(0.2, 0.8), uniform(0.2, 0.8)])
-    if scene.polyps and (box := scene.polyps[0].box):
-        if max(box[2] - box[0], box[3] - box[1]) < 0.12 * side:
-            return scene
-        centre = np.add(box[:2], box[2:]) / (2 * side)
-    edges = np.linspace(0, side, PINCH_TILES + 1).round().astype(int)
-    offsets = np.stack(np.meshgrid(edges, edges), 2) / side - centre
-    nearness = ((offsets**2).sum(2, keepdims=True) + 0.006) / 0.3
-    sources = side * (centre + offsets * nearness ** -uniform(0.12, 0.3))
-    mesh = [
-        (
-            (edges[x], edges[y], edges[x + 1], edges[y + 1]),
-            sources[[y, y + 1, y + 1, y], [x, x, x + 1, x + 1]].flatten().tolist(),
-        )
-        for y in range(PINCH_TILES)
-        for x in range(PINCH_TILES)
-    ]
-    return scene.moved(
-        lambda layer, kind: layer.transform(layer.size, Image.Transform.MESH, mesh, kind)
-    )
-
-
 def _polyp_free_window(scene: Scene, share: float) -> Window | None:
     """A lit square with that share of the scene's side and no polyp in it, if one turns up."""
     full = scene.image.width
@@ -149,6 +121,6 @@ def _polyp_free_window(scene: Scene, share: float) -> Window | None:
         window = (left, top, left + side, top + side)
         if not any(polyp.mask.crop(window).getbbox() for polyp in scene.polyps):
             red = np.asarray(scene.image.crop(window))[..., 0]
-            if (red > 35).mean() > 0.9:
+            if (red > LIT).mean() > 0.9:
                 return window
     return None

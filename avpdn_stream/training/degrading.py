@@ -11,7 +11,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
-from avpdn_stream.training.composing import chance, uniform
+from avpdn_stream.training.randomness import chance, uniform
 
 
 def _relight(image: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from PIL.Image import Image
 
 from avpdn_stream.datasets.clip import Example
 from avpdn_stream.datasets.labels import Label
@@ -19,8 +20,8 @@ from avpdn_stream.video.geometry import Rect
 FALSE_FRAMES = 0.05  # the most polyp-free frames that the default threshold may put a box on
 
 
-def as_batch(example: Example, side: int) -> torch.Tensor:
-    return torch.from_numpy(np.array(load_picture(example, side)[0]))[None]
+def as_batch(image: Image) -> torch.Tensor:
+    return torch.from_numpy(np.array(image))[None]
 
 
 @torch.inference_mode()
@@ -28,9 +29,9 @@ def score_held_back(network: AVPDN, info: ModelInfo, examples: list[Example]) ->
     side, device = info.architecture.input_size, next(network.parameters()).device
     step, matcher = Step(network, info).to(device).eval(), Matcher(info.classes)
     for example in examples:
-        polyps = load_picture(example, side)[1]
+        image, polyps = load_picture(example, side)
         named = [(p.box, p.name if len(info.classes) > 1 else info.classes[0]) for p in polyps]
-        output = step(as_batch(example, side).to(device))[0].cpu().numpy()
+        output = step(as_batch(image).to(device))[0].cpu().numpy()
         boxes = read_boxes(output, Rect(0, 0, side, side), info.classes, 0.0)
         matcher.add(example.clip.group, [Label(box, name) for box, name in named if box], boxes)
     return FrameMetrics(matcher.finish())

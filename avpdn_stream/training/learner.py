@@ -1,6 +1,7 @@
 """All that changes from step to step: the network, its average and the optimiser."""
 
 import math
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -16,6 +17,7 @@ from avpdn_stream.training.batches import Batch
 from avpdn_stream.training.group import Group
 from avpdn_stream.training.loss import Loss
 from avpdn_stream.training.recipe import Recipe
+from avpdn_stream.training.restyling import mix_styles
 from avpdn_stream.training.speed import (
     choose_precision,
     keep_gradients_dense,
@@ -41,9 +43,12 @@ class Learner:
         self.recipe, self.group, self.kind = recipe, group, torch.device(group.device).type
         objective = Objective(network.train(), info, recipe).to(group.device)
         network.to(memory_format=torch.channels_last)
-        _freeze(network, recipe)
+        for module in _matching(network, recipe.frozen):
+            module.requires_grad_(False).eval()
         self._average = ModelEmaV3(network, recipe.ema_decay, use_warmup=True, warmup_power=0.75)
         self.average: AVPDN = self._average.module
+        for module in _matching(network, recipe.mix_styles):  # not in the average, which is scored
+            module.register_forward_hook(mix_styles)
         self.dtype = choose_precision(recipe.precision, group.device)
         if self.kind == "cpu":
             keep_gradients_dense(network)
@@ -108,13 +113,12 @@ class Learner:
                 each[key] = torch.empty_like(parameter).copy_(each[key])
 
 
-def _freeze(network: AVPDN, recipe: Recipe) -> None:
-    for pattern in recipe.frozen:
+def _matching(network: AVPDN, patterns: Sequence[str]) -> Iterator[nn.Module]:
+    for pattern in patterns:
         modules = [each for name, each in network.named_modules() if fnmatchcase(name, pattern)]
         if not modules:
-            raise UsageError(f"frozen: the network has no module {pattern}")
-        for module in modules:
-            module.requires_grad_(False).eval()
+            raise UsageError(f"the recipe names {pattern}, but the network has no such module")
+        yield from modules
 
 
 def _make_optimiser(objective: Objective, recipe: Recipe) -> torch.optim.Optimizer:

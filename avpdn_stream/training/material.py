@@ -20,10 +20,10 @@ from avpdn_stream.datasets.opening import open_data_set
 from avpdn_stream.datasets.splits import hold_back, resplit, select
 from avpdn_stream.errors import AvpdnError, SourceError
 from avpdn_stream.files import fingerprint
-from avpdn_stream.training.composing import chance
+from avpdn_stream.training.randomness import chance
 from avpdn_stream.training.recipe import DataShare, Recipe
 from avpdn_stream.training.scene import Picture, load_picture
-from avpdn_stream.training.starting_point import init_path
+from avpdn_stream.training.starting_point import init_paths
 
 MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
 MAX_HELD = 2_000  # frames of each data set that are scored during training
@@ -125,13 +125,9 @@ class Material:
 
     def plan(self, recipe: Recipe) -> dict[str, Any]:
         """What must be the same for a run to go on from an earlier one."""
-        start = init_path(recipe) if recipe.init else None
-        own = {"frames": self.digests, "classes": self.classes, "skip_broken": None}
-        return (
-            asdict(recipe)
-            | own
-            | {"init": fingerprint(start) if start and start.is_file() else recipe.init}
-        )
+        starts = [fingerprint(path) if path.is_file() else str(path) for path in init_paths(recipe)]
+        own = {"frames": self.digests, "classes": self.classes, "skip_broken": None, "init": starts}
+        return asdict(recipe) | own
 
     def class_of(self, name: str) -> int:
         return 0 if len(self.classes) == 1 else self.classes.index(name)

@@ -8,7 +8,7 @@ from typing import Any
 from avpdn_stream.errors import UsageError
 from avpdn_stream.files import check_folder, check_output, replacing
 from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.starting_point import init_path
+from avpdn_stream.training.starting_point import init_paths
 
 
 def _beside(out: Path, ending: str) -> Path:
@@ -26,12 +26,7 @@ def curve_files(out: Path) -> tuple[Path, Path]:
 def check_outputs(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
     if out.suffix == ".checkpoint" or str(out) == "-" or not out.name:
         raise UsageError(f"{out}: --out must be a file such as weights.safetensors")
-    if (
-        recipe.init
-        and out.exists()
-        and init_path(recipe).exists()
-        and out.samefile(init_path(recipe))
-    ):
+    if out.exists() and any(map(out.samefile, init_paths(recipe))):
         raise UsageError(f"{out}: is what the run starts from, so it cannot be its output")
     for path in (out, *curve_files(out)):
         check_output(path, overwrite=overwrite or checkpoint_of(out).exists())

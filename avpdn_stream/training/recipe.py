@@ -12,17 +12,11 @@ from avpdn_stream.model.architecture import Architecture
 from avpdn_stream.resources import PRESETS, RECIPES
 
 AUGMENTATIONS = (
-    *("mosaic", "paste", "pinch", "polyp-free crop"),
-    *("light", "colour", "blur", "compression"),
+    *("mosaic", "paste", "pinch", "bend", "polyp-free crop"),
+    *("palette", "light", "colour", "blur", "compression"),
 )
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
-_ALLOWED: dict[Any, Any] = {
-    int: int,
-    float: int | float,
-    bool: bool,
-    str: str,
-    Sequence[str]: list | tuple,
-}
+_ALLOWED: dict[Any, Any] = {int: int, float: int | float, bool: bool, str: str}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,9 +42,10 @@ class Recipe:
     steps: int = 0
     epochs: float = 0  # in place of steps
     terms: str = ""  # of use, stored in the weights
-    init: str = ""  # weights or an RT-DETR checkpoint to start from, or "shipped"
+    init: Sequence[str] = ()  # weights, "shipped" or an RT-DETR checkpoint; several are averaged
     imagenet_backbone: bool = True
     frozen: Sequence[str] = ()  # modules that keep their starting weights; * matches anything
+    mix_styles: Sequence[str] = ()  # modules whose output MixStyle changes
     any_class: bool = False
     skip_broken: bool = False
     without: Sequence[str] = ()  # augmentations
@@ -74,9 +69,7 @@ class Recipe:
         owners: list[Any] = [self, *self.data, *self.test]
         for owner in owners:
             for each in fields(owner):
-                value, allowed = getattr(owner, each.name), _ALLOWED.get(each.type, object)
-                negative = isinstance(value, int | float) and not 0 <= value < math.inf
-                if negative or not isinstance(value, allowed):
+                if not _fits(value := getattr(owner, each.name), each.type):
                     raise ValueError(f"{each.name} cannot be {value!r}")
         if not any(entry.share for entry in self.data):
             raise ValueError("it names no data")
@@ -100,6 +93,13 @@ class Recipe:
         return self.steps or math.ceil(self.epochs * frames / self.batch_size)
 
 
+def _fits(value: object, kind: object) -> bool:
+    if kind == Sequence[str]:
+        return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    negative = isinstance(value, int | float) and not 0 <= value < math.inf
+    return not negative and isinstance(value, _ALLOWED.get(kind, object))
+
+
 def load_architecture(preset: str, **changes: Any) -> Architecture:
     return Architecture(**_read(preset, PRESETS) | changes)
 
@@ -110,6 +110,8 @@ def load_recipe(name_or_path: str) -> Recipe:
         architecture = load_architecture(settings.pop("preset"), **settings.pop("architecture", {}))
         data = tuple(DataShare(**entry) for entry in settings.pop("data", [{}]))
         test = tuple(TestSet(**entry) for entry in settings.pop("test", []))
+        if isinstance(init := settings.get("init"), str):
+            settings["init"] = [init] * bool(init)
         return Recipe(architecture=architecture, data=data, test=test, **settings)
     except KeyError as error:
         raise UsageError(f"recipe {name_or_path}: {error} is missing") from error

@@ -1,7 +1,8 @@
-"""The network that a run starts from: fresh, earlier weights, or an RT-DETR checkpoint."""
+"""The network that a run starts from: fresh, RT-DETR's, or the mean of earlier weights."""
 
 import logging
 import re
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import ModelInfo, Weights
 from avpdn_stream.training.recipe import Recipe
 from avpdn_stream.training.rtdetr import read_rtdetr
-from avpdn_stream.training.starting_point import init_path, is_rtdetr
+from avpdn_stream.training.starting_point import init_paths, is_rtdetr
 
 _PER_CLASS = re.compile(r".*\.score\.(weight|bias)|decoder\.label_embedding\.weight")
 
@@ -32,23 +33,32 @@ def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelIn
     )
     fetch = recipe.imagenet_backbone and not recipe.init
     network = AVPDN(recipe.architecture, len(classes), imagenet_backbone=fetch)
-    if not recipe.init:
-        return network, info
-    path = init_path(recipe)
+    paths = init_paths(recipe)
+    for count, path in enumerate(paths, 1):
+        state, earlier = _read(path, deepcopy(network), info)
+        if count > 1 and (earlier.mean, earlier.std) != (info.mean, info.std):
+            raise UsageError(f"{path}: scales its pixels otherwise than {paths[0]}")
+        info = earlier
+        for name, tensor in network.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.lerp_(state[name], 1 / count)
+    return network, info
+
+
+def _read(path: Path, network: AVPDN, info: ModelInfo) -> tuple[dict[str, Tensor], ModelInfo]:
+    """Its tensors, fitted to the network, and `info` with what it inherits."""
     if is_rtdetr(path):
-        tensors, known, mean, std = read_rtdetr(path, recipe.architecture)
+        tensors, known, mean, std = read_rtdetr(path, info.architecture)
     else:
         weights = Weights.open(path)
         earlier, tensors = weights.info, load_network(weights).state_dict()
         known, mean, std = earlier.classes, earlier.mean, earlier.std
-        info = replace(info, trained_on=earlier.trained_on)
+        info = replace(info, trained_on=(*info.trained_on, *earlier.trained_on))
         if earlier.terms not in info.terms:  # they bind what is made from them
-            info = replace(
-                info,
-                terms=f"{info.terms} Starts from weights with these terms: {earlier.terms}".strip(),
-            )
-    _take(network, tensors, known, classes, path)
-    return network, replace(info, mean=mean, std=std)
+            terms = f"{info.terms} Starts from weights with these terms: {earlier.terms}"
+            info = replace(info, terms=terms.strip())
+    _take(network, tensors, known, info.classes, path)
+    return network.state_dict(), replace(info, mean=mean, std=std)
 
 
 def _take(

@@ -8,8 +8,8 @@ from avpdn_stream.resources import DEFAULT_WEIGHTS
 from avpdn_stream.training.recipe import Recipe, load_architecture
 
 
-def init_path(recipe: Recipe) -> Path:
-    return DEFAULT_WEIGHTS if recipe.init == "shipped" else Path(recipe.init).expanduser()
+def init_paths(recipe: Recipe) -> list[Path]:
+    return [DEFAULT_WEIGHTS if n == "shipped" else Path(n).expanduser() for n in recipe.init]
 
 
 def is_rtdetr(path: Path) -> bool:
@@ -21,10 +21,10 @@ def with_init(recipe: Recipe, *, free: bool) -> Recipe:
     """A `free` recipe takes its architecture from the weights, or the paper's for RT-DETR."""
     if not recipe.init:
         return recipe
-    if is_rtdetr(path := init_path(recipe)):
-        architecture = load_architecture("avpdn-r50")
-    else:
-        architecture = Weights.open(path).info.architecture
+    architecture, *_ = (
+        load_architecture("avpdn-r50") if is_rtdetr(path) else Weights.open(path).info.architecture
+        for path in init_paths(recipe)
+    )
     if not free or architecture == recipe.architecture:
         return recipe
     same_backbone = architecture.backbone == recipe.architecture.backbone
