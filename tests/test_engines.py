@@ -15,6 +15,7 @@ from avpdn_stream.engine.cpu import OpenVinoEngine
 from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.model.cpu_forms import SummedRows
 from avpdn_stream.model.deformable import DeformableAttention
+from avpdn_stream.model.int8 import Rounded
 from avpdn_stream.model.weights import Weights
 from tests.networks import randomised
 
@@ -41,6 +42,15 @@ def test_int8_runs_on_integer_kernels(shipped):
         and kernel["runtimePrecision"].astype(str) in ("u8", "i8")
     ]
     assert len(integer) >= 0.9 * len(shipped.info.int8_ranges) > 0
+
+
+def test_rounded_weights_are_whole_steps_and_keep_each_channels_sum():
+    torch.manual_seed(0)
+    exact = (layer := torch.nn.Linear(300, 40)).weight.detach().clone()
+    steps = Rounded(layer, [0.0, 1.0], None).steps[:, None]
+    rounded, errors = layer.weight / steps, (layer.weight - exact) / steps
+    torch.testing.assert_close(rounded, rounded.round(), atol=1e-4, rtol=0)
+    assert errors.sum(1).abs().max() <= 0.501 and errors.abs().max() < 0.6
 
 
 def test_weights_of_format_1_still_run_in_int8(shipped, tmp_path):

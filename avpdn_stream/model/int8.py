@@ -19,6 +19,7 @@ from avpdn_stream.model.weights import ModelInfo
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
 FIRST_STAGE = "backbone.blocks.0."  # MobileNet's: rounding it costs the most, and saves little
 DEPTHWISE_LEVELS = 127  # their sums are wider
+HEADROOM = 1.4  # beyond a picture's usual extremes: clipping glare costs more than coarser steps
 
 
 def _is_depthwise(layer: nn.Module) -> bool:
@@ -36,7 +37,7 @@ def _is_worth_it(layer: nn.Module, x: Tensor, architecture: Architecture) -> boo
 
 @torch.no_grad()
 def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelInfo:
-    """For a fused network. A range is the mean, over batches, of the least and greatest input."""
+    """For a fused network. A range goes by the mean, over batches, of the inputs' extremes."""
     seen: dict[str, list[Tensor]] = {}
 
     def note(name: str, layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -59,7 +60,7 @@ def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelI
         if name.startswith("backbone.") and (layer.groups == 1 or _is_depthwise(layer)):
             scales[name] = [float(f"{scale:.3g}") for scale in _scales(layer, ends).tolist()]
             ends = ends / torch.tensor(scales[name])
-        low, high = ends[:, 0].amin(1).mean(), ends[:, 1].amax(1).mean()
+        low, high = ends[:, 0].amin(1).mean() * HEADROOM, ends[:, 1].amax(1).mean() * HEADROOM
         ranges[name] = [round(float(low), 4), round(float(high), 4)]
     return replace(info, int8_ranges=ranges, int8_scales=scales)
 
@@ -71,6 +72,17 @@ def _scales(layer: nn.Module, ends: Tensor) -> Tensor:
     if not _is_depthwise(layer):  # its weights share a step over these channels: meet half-way
         scales = (scales / layer.weight.abs().amax((0, 2, 3)).clamp(min=1e-4)).sqrt()
     return scales / scales.mean()
+
+
+def _round_without_drift(rows: Tensor) -> Tensor:
+    """Keeps each row's sum, by rounding its closest calls the other way (as in SQuant).
+
+    Inputs are mostly positive, so errors that add up would shift a whole channel.
+    """
+    rounded = rows.round()
+    drift = (rows - rounded).sum(1, keepdim=True).round()
+    rank = ((rounded - rows) * drift.sign()).argsort(stable=True).argsort()
+    return rounded + drift.sign() * (rank < drift.abs())
 
 
 class Rounded(nn.Module):
@@ -85,6 +97,8 @@ class Rounded(nn.Module):
             layer.weight.data /= self.shrink[:, None] if _is_depthwise(layer) else self.shrink
         levels = DEPTHWISE_LEVELS if _is_depthwise(layer) else WEIGHT_LEVELS
         self.steps = layer.weight.detach().flatten(1).abs().amax(1).clamp(min=1e-8) / levels
+        in_steps = _round_without_drift(layer.weight.detach().flatten(1) / self.steps[:, None])
+        layer.weight.data = (in_steps * self.steps[:, None]).view(layer.weight.shape)
         self.zeros = torch.zeros(len(self.steps), dtype=torch.int32)
 
     def forward(self, x: Tensor) -> Tensor:
