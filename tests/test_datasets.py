@@ -33,6 +33,9 @@ def test_every_layout_gives_the_same_labels(layout, tmp_path):
     LAYOUTS[layout](root := tmp_path / "test data")
     put(root / "README.txt", "Read me.")
     put(root / "__MACOSX/images/._1.jpg", "")
+    shutil.copytree(root, tmp_path / "copy")
+    (tmp_path / "copy").rename(root / "#snapshot")
+    (root / "loop").symlink_to(root)
     data = pickle.loads(pickle.dumps(open_data_set(root)))  # as a loader's process gets it
     assert layout.startswith(data.layout)
     for split in ("train", "test"):

@@ -6,14 +6,7 @@ from pathlib import Path
 
 from avpdn_stream.video.stills import natural_key
 from avpdn_stream.video.suffixes import VIDEO_SUFFIXES
-
-_KEPT_BY_THE_SYSTEM = (
-    "@eaDir",
-    "#recycle",
-    "#snapshot",
-    "$RECYCLE.BIN",
-    "System Volume Information",
-)
+from avpdn_stream.walking import is_hidden, loops_back
 
 
 @dataclass(frozen=True)
@@ -41,14 +34,9 @@ def find_recordings(archive: Path, out_dir: Path) -> tuple[list[Recording], list
     names, errors = [], list[OSError]()
     for folder, below, files in os.walk(archive, onerror=errors.append, followlinks=True):
         here = Path(folder)
-        above = {path.resolve() for path in (here, *here.parents)}  # a link to these is a loop
-        below[:] = [n for n in below if not _is_hidden(n) and (here / n).resolve() not in above]
+        below[:] = [n for n in below if not is_hidden(n) and not loops_back(here / n)]
         for name in files:
-            if not _is_hidden(name) and Path(name).suffix.lower() in VIDEO_SUFFIXES:
+            if not is_hidden(name) and Path(name).suffix.lower() in VIDEO_SUFFIXES:
                 names.append((here / name).relative_to(archive).as_posix())
     names.sort(key=lambda name: (natural_key(name), name))
     return [Recording(name, archive, out_dir) for name in names], errors
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _KEPT_BY_THE_SYSTEM

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from avpdn_stream.video.stills import SUFFIXES, natural_key
+from avpdn_stream.walking import is_hidden, loops_back
 
 IMAGE_WORD = re.compile(r"(?<![a-z])(jpegimages|images?|imgs?|frames?|originals?)(?![a-z])")
 LABEL_WORD = re.compile(
@@ -39,13 +40,13 @@ class Tree(dict[Path, Listing]):
             with os.scandir(folder) as entries:
                 for entry in entries:
                     name = entry.name
-                    if name[0] == "." or name in ("__MACOSX", "@eaDir"):
+                    if is_hidden(name):
                         continue
                     if not entry.is_dir():
                         (listing.images if suffix(name) in SUFFIXES else listing.others).append(
                             name
                         )
-                    elif not folder.resolve().is_relative_to(Path(entry.path).resolve()):  # a loop
+                    elif not loops_back(folder / name):
                         names.append(name)
             pending += [folder / name for name in sorted(names, key=natural_key)]
         # A lone folder named like training_data is no split, if there are splits below it.

@@ -1,0 +1,19 @@
+"""What a walk through a user's folders passes over."""
+
+from pathlib import Path
+
+_KEPT_BY_THE_SYSTEM = {
+    *("@eaDir", "#recycle", "#snapshot"),
+    *("$RECYCLE.BIN", "System Volume Information", "__MACOSX"),
+}
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _KEPT_BY_THE_SYSTEM
+
+
+def loops_back(folder: Path) -> bool:
+    """Whether it is a link to a folder that the walk is already in."""
+    return folder.is_symlink() and any(
+        above.resolve().is_relative_to(folder.resolve()) for above in folder.absolute().parents
+    )
