@@ -1,5 +1,6 @@
 """What a walk through a user's folders passes over."""
 
+import os
 from pathlib import Path
 
 _KEPT_BY_THE_SYSTEM = {
@@ -14,6 +15,7 @@ def is_hidden(name: str) -> bool:
 
 def loops_back(folder: Path) -> bool:
     """Whether it is a link to a folder that the walk is already in."""
-    return folder.is_symlink() and any(
-        above.resolve().is_relative_to(folder.resolve()) for above in folder.absolute().parents
-    )
+    if not folder.is_symlink():
+        return False
+    way = Path(os.path.abspath(folder)).parents  # with no `..`, whose parents are not above it
+    return any(above.resolve().is_relative_to(folder.resolve()) for above in way)

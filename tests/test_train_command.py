@@ -94,10 +94,10 @@ def test_a_stop_then_the_same_command_within_a_time_budget(data, recipe, tmp_pat
     assert Weights.open(out).info.classes == ("adenomatous", "hyperplastic")
     assert {path.name for path in tmp_path.iterdir()} == {out.name, "a.curves.csv", "a.curves.png"}
     assert avpdn(*command).returncode == 2
-    assert (
-        "TRAINED ON"
-        in avpdn("eval", data, "--split", "train", "--weights", out, "--engine", "eager").stdout
-    )
+    assert "TRAINED ON" not in done.stdout
+    scoring = ("eval", data, "--weights", out, "--engine", "eager")
+    assert "WERE TRAINED ON" in avpdn(*scoring, "--split", "train").stdout
+    assert "used the cut without --resplit" in avpdn(*scoring, "--resplit", "1:1:1").stdout
 
 
 def test_an_image_that_is_cut_short_can_be_skipped(recipe, tmp_path, caplog):

@@ -21,7 +21,7 @@ from avpdn_stream.training.denoising import make_noised_queries
 from avpdn_stream.training.loss import Loss
 from avpdn_stream.training.material import Material
 from avpdn_stream.training.randomness import seeded
-from avpdn_stream.training.recipe import load_recipe
+from avpdn_stream.training.recipe import AUGMENTATIONS, load_recipe
 from avpdn_stream.training.restyling import mix_styles, with_palette_of
 from avpdn_stream.training.scene import Scene, load_picture
 from avpdn_stream.training.teacher import CELLS, Teacher
@@ -77,6 +77,10 @@ def test_polyps_are_held_back_however_few_sequences_have_any(tmp_path):
         layouts.put(tmp_path / f"Annotation/{sequence}/a.xml", layouts.voc_text(number))
     material = Material(load_recipe("fine-tune"), tmp_path)
     assert sum(bool(example.labels()) for example in material.held) == 1
+
+
+def test_the_papers_recipe_has_none_of_our_augmentations():
+    assert set(AUGMENTATIONS) - set(load_recipe("paper").without) == {"colour"}
 
 
 def test_a_wrong_recipe_names_the_key(tmp_path):

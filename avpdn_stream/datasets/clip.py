@@ -78,6 +78,12 @@ class DataSet:
     clips: list[Clip]
     classes: tuple[str, ...] | None  # None if only reading every label would tell
     split_sources: dict[str, list[Path]] = field(default_factory=dict)  # named by the labels
+    cut: str = ""  # the ratio, if its own splits were replaced
+
+    @property
+    def mark(self) -> str:
+        """For weights to remember: which frames these are, and how they were split."""
+        return f"{digest(self.clips)}/{self.cut}"
 
 
 def count_frames(clips: list[Clip]) -> int:

@@ -1,23 +1,45 @@
 """Refuses a data set that has a frame, sequence or patient in two splits."""
 
 import filecmp
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
+from avpdn_stream.datasets.checking import MAX_NAMED
 from avpdn_stream.datasets.clip import Clip, DataSet, Example
 from avpdn_stream.errors import AvpdnError, SourceError
+from avpdn_stream.wording import several
 
 BLANK_SPREAD = 8  # levels between a picture's darkest and brightest pixel
+
+log = logging.getLogger(__name__)
 
 
 def check_apart(data: DataSet) -> None:
     clips = [clip for clip in data.clips if clip.split]
     if len({clip.split for clip in clips}) < 2:
         return
-    for what, first, second in _shared(clips):
-        raise AvpdnError(f"{data.root}: {what} is in both {first.split} and {second.split}")
+    shared = (f"{what} is in both {a.split} and {b.split}" for what, a, b in _shared(clips))
+    if messages := list(dict.fromkeys(islice(shared, MAX_NAMED))):
+        for message in messages[1:]:
+            log.error("%s: %s", data.root, message)
+        raise AvpdnError(f"{data.root}: {messages[0]}")
+    # Only a warning: Roboflow's variants of one picture share a name, but so may two uploads.
+    variants = (
+        each for clip in clips if clip.lone and ".rf." in clip.files[0] for each in clip.examples()
+    )
+    if names := [
+        group[0].clip.name for group in _across_splits(variants, lambda each: each.clip.name)
+    ]:
+        log.warning(
+            "%s: two splits share %s, such as %s",
+            data.root,
+            several(len(names), "Roboflow name"),
+            names[0],
+        )
 
 
 def _shared(clips: list[Clip]) -> Iterator[tuple[str, Clip, Clip]]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from avpdn_stream.datasets.clip import DataSet
 from avpdn_stream.datasets.formats.json_boxes import Coco, fits_kvasir
 from avpdn_stream.datasets.formats.json_file import JsonFile
+from avpdn_stream.datasets.formats.yolo_index import root_of
 from avpdn_stream.datasets.labels import POLYP
 from avpdn_stream.datasets.leaks import check_apart
 from avpdn_stream.datasets.listed import open_coco, open_kvasir, open_video
@@ -27,7 +28,9 @@ def open_data_set(path: Path) -> DataSet:
     given, root = (path, path.parent) if path.is_file() else (None, path)
     if given and given.suffix.lower() not in (".json", ".yaml", ".yml"):
         raise AvpdnError(f"{path}: is not a data set's folder, COCO file, data.yaml or video")
-    if given and LABEL_WORD.search(root.absolute().name.lower()):
+    if given and given.suffix.lower() != ".json":
+        root = root_of(given)
+    elif given and LABEL_WORD.search(root.absolute().name.lower()):
         root = root.absolute().parent
         given = given.absolute()
     tree = Tree(root)

@@ -18,6 +18,7 @@ from avpdn_stream.datasets.labels import POLYP, Label, LabelError, Size
 from avpdn_stream.datasets.polyp_free import polyp_free_clip
 from avpdn_stream.datasets.tree import (
     LABEL_WORD,
+    SPLIT_OF_WORD,
     Tree,
     report_left_out,
     split_of,
@@ -163,6 +164,10 @@ def _kind(folder: Path, labels: Found, text: Kind) -> Kind:
         return Kind("Pascal VOC", read_voc, None)
     if suffix(labels.names[0]) == ".txt":
         return text
-    if labels.folder == folder:
+    if (
+        labels.folder == folder
+        and ".rf." not in labels.names[0]
+        and folder.name.lower() not in SPLIT_OF_WORD
+    ):
         return Kind("CVC-VideoClinicDB", read_mask, fps=DEFAULT_FPS)
     return Kind(MASK_FOLDERS, read_mask)

@@ -12,6 +12,8 @@ from avpdn_stream.datasets.clip import Clip, frame_order
 from avpdn_stream.datasets.labels import LabelError, numbers, reading
 from avpdn_stream.datasets.tree import IMAGE_WORD, Tree, split_named, stem
 
+_NO_SEQUENCE = re.compile(r"default|data|(negative|positive)s?", re.IGNORECASE)  # CVAT, FiftyOne
+
 
 def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
     """Names each folder's clip. One that is no sequence comes apart into lone stills."""
@@ -23,7 +25,7 @@ def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
         only_folder = len(clips) == 1 and not IMAGE_WORD.search(clip.path.parent.name.lower())
         if clip.timed:
             clip.name = clip.name or clip.path.resolve().name
-        elif only_folder and not clip.split:
+        elif (only_folder and not clip.split) or _NO_SEQUENCE.fullmatch(clip.name):
             clip.name = ""
     named = []
     for clip in clips:
@@ -60,7 +62,8 @@ def _place(parts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
             if below and (split or "").endswith("2019"):  # KUMC numbers each split's videos from 1
                 below = (str(split), *below)
             return tuple(kept[:position]), below
-    return tuple(kept[:-1]), tuple(kept[-1:])
+    above = len(kept) - (split not in parts[-1:])
+    return tuple(kept[:above]), tuple(kept[above:])
 
 
 def apply_tables(tree: Tree, clips: list[Clip]) -> list[Clip]:
@@ -86,7 +89,7 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
         with reading(path, line):
             sequence = row["sequence"]
             pairs = (
-                (sequence_of, row.get("frame"), sequence),
+                (sequence_of, row.get("frame", "").replace("\\", "/"), sequence),
                 (patient_of, sequence, row.get("patient")),
             )
             for known, key, value in pairs:
@@ -99,14 +102,20 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
         if clip.timed or not sequence_of:
             regrouped.append(clip)
             continue
+        parts = clip.path.parts[len(path.parent.parts) :]
+        folders = [*("/".join(parts[n:]) + "/" for n in range(len(parts))), f"{clip.name}/", ""]
         for file in clip.files:
-            keys = [f"{clip.name}/{stem(file)}", f"{clip.name}/{file}", stem(file), file]
+            keys = [folder + name for folder in folders for name in (stem(file), file)]
             if stem(file).isdecimal():  # a spreadsheet saves 0001 as 1, and pandas as 1.0
                 keys += [f"{int(stem(file))}", f"{int(stem(file))}.0"]
             name = next(filter(None, map(sequence_of.get, keys)), None)
             if name is None and clip.lone:
                 raise LabelError(f"{path}: has no sequence for {file}")
             members[name or clip.name, clip.path, clip.split, clip.read].append(file)
+    if members and {name for name, *_ in members}.isdisjoint(sequence_of.values()):
+        raise LabelError(
+            f"{path}: names none of the frames; its first is {next(iter(sequence_of))}"
+        )
     for (name, folder, split, read), files in members.items():
         regrouped.append(Clip(name=name, path=folder, files=files, read=read, split=split))
     for clip in regrouped:

@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
@@ -22,7 +23,7 @@ def apply_lists(tree: Tree, data: DataSet) -> None:
     ranked = sorted(found, key=lambda p: (-len(p.stem), p.parent.name == "Main", -len(p.parts)))
     sources = data.split_sources or {SPLIT_OF_WORD[path.stem.lower()]: [path] for path in ranked}
     lists = {path: _entries(path) for paths in sources.values() for path in paths if path.is_file()}
-    names = _Names(data.clips, lists)
+    names = _Names(data.clips, lists, tree)
     chosen: dict[Clip, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
     for split, paths in sources.items():
         for path in paths:
@@ -52,8 +53,8 @@ def _entries(path: Path) -> dict[int, str]:
 
 
 class _Names:
-    def __init__(self, clips: list[Clip], lists: dict[Path, dict[int, str]]) -> None:
-        self.clips, self.lists = clips, lists
+    def __init__(self, clips: list[Clip], lists: dict[Path, dict[int, str]], tree: Tree) -> None:
+        self.clips, self.lists, self._tree = clips, lists, tree
         self._frames: dict[str, list[Example]] = defaultdict(list)
         self._sequences: dict[str, list[Clip]] = defaultdict(list)
         for clip in clips:
@@ -61,6 +62,11 @@ class _Names:
                 self._sequences[clip.name].append(clip)
         # Frames and sequences may both be numbered, so one reading must fit all the lists.
         self._of_sequences = all(self._sequences.keys() >= {*e.values()} for e in lists.values())
+
+    @cached_property
+    def _images(self) -> set[str]:
+        folders = {clip.path for clip in self.clips} & self._tree.keys()
+        return {stem(name) for folder in folders for name in self._tree[folder].images}
 
     def within(self, folder: Path) -> Iterator[tuple[Clip, Sequence[str]]]:
         paths = {clip.path for clip in self.clips}
@@ -85,6 +91,8 @@ class _Names:
             if len(fitting) > 1:
                 tail = listed.parent.parts[-depth:]
                 fitting = [each for each in fitting if each.clip.path.parts[-depth:] == tail]
+        if not fitting and self._images & {listed.name, stem(listed.name)}:
+            return []  # it has no labels, which has been reported
         if not fitting and entry in self._sequences:
             return [(clip, clip.files) for clip in self._sequences[entry]]
         if len(fitting) != 1:
@@ -132,6 +140,7 @@ def resplit(data: DataSet, ratio: str) -> None:
             raise ValueError
     except ValueError:
         raise UsageError(f"resplit must be train:test:val, like 7:2:1, not {ratio!r}") from None
+    data.cut = ":".join(f"{share:g}" for share in shares)
     rest, tested = hold_back(data.clips, test / (train + test + val))
     trained, validated = hold_back(rest, val / (train + val))
     for split, clips in (("train", trained), ("test", tested), ("val", validated)):

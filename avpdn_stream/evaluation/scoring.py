@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from avpdn_stream.evaluation.matching import Matcher, Numbers
 from avpdn_stream.evaluation.origin import AP_FLOOR, Origin
 from avpdn_stream.evaluation.worst import Worst
 from avpdn_stream.results import Result
+from avpdn_stream.wording import several
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +71,9 @@ class Truth:
             if labels:
                 self._labels[clip][file] = [label._replace(outline=None) for label in labels]
 
-    @property
-    def names(self) -> set[str]:
+    def all_labels(self) -> Iterator[Label]:
         frames = (labels for clip in self._labels.values() for labels in clip.values())
-        return {label.name for labels in frames for label in labels}
+        return (label for labels in frames for label in labels)
 
     def of(self, example: Example) -> list[Label]:
         return self._labels.get(example.clip, {}).get(example.file, [])
@@ -83,7 +84,9 @@ def evaluate(
 ) -> Evaluation:
     settings, data = origin.settings, truth.data
     assert settings.threshold is not None
-    classes = Classes(origin.classes, truth.names, any_class=any_class)
+    classes = Classes(
+        origin.classes, {label.name for label in truth.all_labels()}, any_class=any_class
+    )
     matcher, errors = Matcher(classes.names), Worst(worst, settings.threshold)
     events = EventMetrics(settings, origin.floor, tracked=origin.tracked)
     waiting = {clip: set(files) for clip, files in truth.readable.items()}
@@ -104,9 +107,9 @@ def evaluate(
         if clip.timed:
             events.add(clip, labels, result)
 
-    notes = list(filter(None, [classes.note]))
-    if truth.digest in origin.trained_on:
-        notes.append("THESE WEIGHTS WERE TRAINED ON THESE FRAMES, so the figures are too good")
+    notes = list(filter(None, [classes.note, _note_on_training(truth, origin.trained_on)]))
+    if ignored := sum(label.ignored for label in truth.all_labels()):
+        notes.append(f"neither hit nor missed: {several(ignored, 'crowd or difficult label')}")
     if events.clips and events.lacks_weak_boxes:
         notes.append(f"tracks are made without boxes below {origin.floor:g}, which a run would see")
     if broken := count_frames(truth.clips) - total:
@@ -133,6 +136,17 @@ def evaluate(
     )
     _measure(evaluation, origin)
     return evaluation
+
+
+def _note_on_training(truth: Truth, trained_on: tuple[str, ...]) -> str | None:
+    frames = truth.data.mark.removesuffix(truth.data.cut)
+    cuts = {mark.removeprefix(frames) for mark in trained_on if mark.startswith(frames)}
+    if truth.digest in trained_on or (cuts and truth.split == "all"):
+        return "THESE WEIGHTS WERE TRAINED ON THESE FRAMES, so the figures are too good"
+    if others := cuts - {truth.data.cut}:
+        cut = f"with --resplit {max(others)}" if max(others) else "without --resplit"
+        return f"THESE WEIGHTS MAY HAVE BEEN TRAINED ON THESE FRAMES: they used the cut {cut}"
+    return None
 
 
 def _check_size(example: Example, result: Result, sizes: dict[Clip, Size]) -> None:

@@ -84,14 +84,17 @@ class Material:
         for share in recipe.data:
             self._add(open_share(root, share), None if share.resplit else recipe.held_back)
         if not self._holds_back_polyps:
-            raise AvpdnError("choosing a threshold needs polyps in two or more sequences")
+            raise AvpdnError(
+                "choosing a threshold needs polyps in two or more sequences; "
+                "each folder is one, unless sequences.csv says otherwise"
+            )
         one_class = self.any_class or [*self._names] == ["0"]
         self.classes = (POLYP,) if one_class else tuple(self._names)
 
     def _add(self, data: DataSet, held_share: float | None) -> None:
         """With no share, its val split is what is held back."""
         clips = select(data, "train", "all")[1]
-        self.digests.append(digest(clips))
+        self.digests += [digest(clips), data.mark]
         frames, known = Frames(clips), data.classes is not None or self.any_class
         if not (checked := self._check(frames.sample(MAX_CHECKED if known else len(frames)))):
             raise AvpdnError(f"{data.root}: has no frame to train on")

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor, nn
 
+from avpdn_stream.errors import UsageError
 from avpdn_stream.training.scene import NEAREST
 
 LIT = 35  # red levels up to this are border or lumen
@@ -33,6 +34,8 @@ def mix_styles(_stage: nn.Module, _inputs: object, features: Tensor) -> Tensor:
 
     The means and spreads of early features hold a camera's sharpness, noise and tint.
     """
+    if not isinstance(features, Tensor) or features.ndim != 4:
+        raise UsageError("mix_styles must name modules that give one feature map")
     variance, mean = torch.var_mean(features.detach().float(), (2, 3), keepdim=True)
     spread, draws = (variance + 1e-6).sqrt(), torch.rand_like(mean[:, :1])
     taken = (2 * draws - 1).clamp(min=0)

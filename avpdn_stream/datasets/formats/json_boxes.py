@@ -1,6 +1,7 @@
 """Boxes in JSON: COCO, Kvasir-SEG's, and a list for each frame of a video."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from avpdn_stream.datasets.formats.json_file import JsonFile
@@ -42,6 +43,11 @@ class Coco:
                 self._annotations[self.images[annotation["image_id"]].position].append(position)
                 self.used.add(self.names[annotation["category_id"]])
 
+    @cached_property
+    def _all_crowds(self) -> bool:
+        """CVAT marks every mask that was drawn with a brush so."""
+        return all(map(_is_crowd, self.file.content["annotations"]))
+
     @staticmethod
     def fits(content: Any) -> bool:
         return isinstance(content, dict) and {"images", "annotations"} <= content.keys()
@@ -61,10 +67,14 @@ class Coco:
                         corners([x, y, x + width, y + height], size),
                         self.names[annotation["category_id"]],
                         None if track is None else str(track),
-                        annotation.get("iscrowd") in (1, "1"),
+                        _is_crowd(annotation) and not self._all_crowds,
                     )
                 )
         return labels
+
+
+def _is_crowd(annotation: dict[str, Any]) -> bool:
+    return annotation.get("iscrowd") in (1, "1")
 
 
 def fits_kvasir(content: Any) -> bool:

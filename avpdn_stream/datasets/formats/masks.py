@@ -9,6 +9,8 @@ from avpdn_stream.datasets.labels import SPECK, Label, LabelError, Size, check_s
 from avpdn_stream.errors import SourceError
 from avpdn_stream.video.stills import Still
 
+STRAY_PIXELS = 9
+
 
 def read_mask(path: Path, size: Size) -> list[Label]:
     try:
@@ -26,11 +28,11 @@ def read_mask(path: Path, size: Size) -> list[Label]:
     if marked[[0, 0, -1, -1], [0, -1, 0, -1]].all():
         raise LabelError(f"{path}: its background must be black")
     regions, _ = ndimage.label(marked, np.ones((3, 3)))
-    labels = []
+    found = []
     for number, (rows, columns) in enumerate(ndimage.find_objects(regions), 1):
         outline = regions[rows, columns] == number
-        if outline.sum() > SPECK * regions.size:
-            labels.append(
-                Label((columns.start, rows.start, columns.stop, rows.stop), outline=outline)
-            )
-    return labels
+        box = (columns.start, rows.start, columns.stop, rows.stop)
+        found.append((int(outline.sum()), Label(box, outline=outline)))
+    # A mask with nothing larger was drawn for a tiny polyp.
+    least = min(SPECK * regions.size, max((area for area, _ in found), default=0) / 2)
+    return [label for area, label in found if area > max(least, STRAY_PIXELS)]
