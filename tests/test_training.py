@@ -8,16 +8,20 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
-from avpdn_stream import Pipeline, Settings
+from avpdn_stream import Box, Pipeline, Settings
+from avpdn_stream.datasets.labels import Label
 from avpdn_stream.engine import agreement
 from avpdn_stream.engine.cpu import OpenVinoEngine
 from avpdn_stream.engine.cuda_graph import build_step
 from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.errors import UsageError
+from avpdn_stream.evaluation.frame_metrics import FrameMetrics
+from avpdn_stream.evaluation.matching import Matcher
 from avpdn_stream.model.decoder import Decoder
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.batches import TrainingBatches
 from avpdn_stream.training.denoising import make_noised_queries
+from avpdn_stream.training.held_back import choose_threshold
 from avpdn_stream.training.loss import Loss
 from avpdn_stream.training.material import Material
 from avpdn_stream.training.randomness import seeded
@@ -77,6 +81,16 @@ def test_polyps_are_held_back_however_few_sequences_have_any(tmp_path):
         layouts.put(tmp_path / f"Annotation/{sequence}/a.xml", layouts.voc_text(number))
     material = Material(load_recipe("fine-tune"), tmp_path)
     assert sum(bool(example.labels()) for example in material.held) == 1
+
+
+@pytest.mark.parametrize(("free", "wanted"), [(25, 0.41), (100, 0.21)])
+def test_one_false_box_raises_the_threshold_only_among_few_frames(free, wanted):
+    matcher, place = Matcher(["polyp"]), (0, 0, 9, 9)
+    for score in [0.3] * 20 + [0.9] * 80:
+        matcher.add("a", [Label(place)], [Box(place, score, "polyp")])
+    for score in [0.4] + [0.2] * (free - 1):
+        matcher.add("b", [], [Box(place, score, "polyp")])
+    assert choose_threshold(FrameMetrics(matcher.finish())) == wanted
 
 
 def test_the_papers_recipe_has_none_of_our_augmentations():

@@ -46,5 +46,8 @@ def choose_threshold(metrics: FrameMetrics) -> float:
     points = [metrics.at(threshold) for threshold in thresholds]
     f1 = np.nan_to_num([point["f1"] for point in points])
     false = np.nan_to_num([point["polyp_free_with_box"] for point in points])
+    # Few frames flatter a threshold, so count one more that fails (as conformal prediction does).
+    free = int(metrics.matches.polyp_free.sum())
+    false = (false * free + 1) / (free + 1)
     f1[false > max(FALSE_FRAMES, false.min())] = -math.inf
     return float(thresholds[f1 >= f1.max() - 0.01][0])
