@@ -17,9 +17,10 @@ from avpdn_stream.model.step import Step
 from avpdn_stream.model.weights import ModelInfo
 
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
-FIRST_STAGE = "backbone.blocks.0."  # MobileNet's: rounding it costs the most, and saves little
+# MobileNet's narrowest layers: rounding them costs the most, and saves little.
+UNROUNDED = ("backbone.blocks.0.", "backbone.blocks.1.0.conv_pwl")
 DEPTHWISE_LEVELS = 127  # their sums are wider
-HEADROOM = 1.4  # beyond a picture's usual extremes: clipping glare costs more than coarser steps
+HEADROOM = 1.2  # beyond a picture's usual extremes: clipping glare costs more than coarser steps
 
 
 def _is_depthwise(layer: nn.Module) -> bool:
@@ -48,7 +49,7 @@ def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelI
     hooks = [
         layer.register_forward_pre_hook(partial(note, name))
         for name, layer in step.network.named_modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear) and not name.startswith(FIRST_STAGE)
+        if isinstance(layer, nn.Conv2d | nn.Linear) and not name.startswith(UNROUNDED)
     ]
     for pixels in batches:
         step(pixels)
