@@ -39,7 +39,7 @@ def test_init_takes_a_saved_rtdetr_r50_and_adds_afe_blocks_that_change_nothing(t
     theirs = randomised(RTDetrForObjectDetection(RTDetrConfig(id2label={0: "a", 1: "b"})))
     theirs.save_pretrained(tmp_path)
     architecture = load_architecture("avpdn-r50", input_size=160, window=5)
-    recipe = replace(load_recipe("paper"), architecture=architecture, init=str(tmp_path))
+    recipe = replace(load_recipe("paper"), architecture=architecture, init=[str(tmp_path)])
     ours, info = start_from(recipe, ("a", "b"))
     assert (info.mean, info.std) == ((0, 0, 0), (1, 1, 1))
     assert_same_output(ours, theirs, 160)

@@ -27,19 +27,16 @@ def check_apart(data: DataSet) -> None:
         for message in messages[1:]:
             log.error("%s: %s", data.root, message)
         raise AvpdnError(f"{data.root}: {messages[0]}")
-    # Only a warning: Roboflow's variants of one picture share a name, but so may two uploads.
-    variants = (
-        each for clip in clips if clip.lone and ".rf." in clip.files[0] for each in clip.examples()
-    )
-    if names := [
-        group[0].clip.name for group in _across_splits(variants, lambda each: each.clip.name)
-    ]:
-        log.warning(
-            "%s: two splits share %s, such as %s",
-            data.root,
-            several(len(names), "Roboflow name"),
-            names[0],
-        )
+    _warn_of_variants(data, clips)
+
+
+def _warn_of_variants(data: DataSet, clips: list[Clip]) -> None:
+    """Roboflow's variants of one picture share a name, but so may two uploads."""
+    stills = (Example(clip, clip.files[0]) for clip in clips if clip.lone)
+    variants = (still for still in stills if ".rf." in still.file)
+    if shared := list(_across_splits(variants, lambda still: still.clip.name)):
+        count, first = several(len(shared), "Roboflow name"), shared[0][0].clip.name
+        log.warning("%s: two splits share %s, such as %s", data.root, count, first)
 
 
 def _shared(clips: list[Clip]) -> Iterator[tuple[str, Clip, Clip]]:
