@@ -8,6 +8,7 @@ import pytest
 
 from avpdn_stream.datasets.labels import LabelError
 from avpdn_stream.datasets.opening import open_data_set
+from avpdn_stream.errors import AvpdnError
 from tests import layouts
 from tests.layouts import coco_content, mask_of, put, put_frame
 
@@ -72,6 +73,21 @@ def test_a_yaml_may_lie_outside_its_data_set(tmp_path):
     data = open_data_set(put(tmp_path / "project/a.yaml", text))
     assert data.classes == ("lesion",)
     assert sorted(clip.split for clip in data.clips) == ["train"] * 6 + ["val"] * 3
+
+
+def test_a_yaml_may_lie_among_the_labels(tmp_path):
+    layouts.yolo(tmp_path)
+    (tmp_path / "data.yaml").unlink()
+    assert len(examples(put(tmp_path / "labels/data.yaml", "{names: [polyp]}"))) == 9
+
+
+def test_a_copy_is_found_among_files_that_differ_only_at_their_ends(tmp_path):
+    for name, level in (("train/a", 50), ("train/b", 200), ("val/c", 200), ("test/d", 90)):
+        pixels = np.zeros((100, 100, 3), np.uint8)
+        pixels[0] = level
+        put(tmp_path / f"{name}.bmp", pixels)
+    with pytest.raises(AvpdnError, match="is in both"):
+        open_data_set(tmp_path)
 
 
 def test_a_table_may_name_frames_by_their_paths(tmp_path):

@@ -1,6 +1,6 @@
 """Refuses a data set that has a frame, sequence or patient in two splits."""
 
-import filecmp
+import hashlib
 import logging
 import os
 from collections import defaultdict
@@ -59,13 +59,12 @@ def _copies(clips: list[Clip]) -> Iterator[tuple[Example, Example]]:
         # Of a video's millions of frames, one will do.
         for file in ([clip.files[len(clip.files) // 2]] if clip.timed else clip.files)
     )
-    for same_size in _across_splits(frames, lambda frame: os.stat(_path(frame)).st_size):
-        for one, *others in _across_splits(same_size, _middle_bytes):
-            for other in (each for each in others if each.clip.split != one.clip.split):
-                if filecmp.cmp(_path(one), _path(other), shallow=False):
-                    if _is_blank(one):
-                        break
-                    yield one, other
+    groups: Iterable[Iterable[Example]] = [frames]
+    for key in (_size, _middle_bytes, _all_bytes):  # the cheapest first
+        groups = [alike for group in groups for alike in _across_splits(group, key)]
+    for one, *others in groups:
+        if not _is_blank(one):
+            yield from ((one, other) for other in others if other.clip.split != one.clip.split)
 
 
 def _across_splits(
@@ -79,6 +78,15 @@ def _across_splits(
 
 def _path(frame: Example) -> str:
     return str(frame.clip.path) if frame.clip.video_size else f"{frame.clip.path}/{frame.file}"
+
+
+def _size(frame: Example) -> int:
+    return os.stat(_path(frame)).st_size
+
+
+def _all_bytes(frame: Example) -> bytes:
+    with open(_path(frame), "rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _middle_bytes(frame: Example) -> int:

@@ -30,7 +30,7 @@ def open_data_set(path: Path) -> DataSet:
         raise AvpdnError(f"{path}: is not a data set's folder, COCO file, data.yaml or video")
     if given and given.suffix.lower() != ".json":
         root = root_of(given)
-    elif given and LABEL_WORD.search(root.absolute().name.lower()):
+    if given and root == given.parent and LABEL_WORD.search(root.absolute().name.lower()):
         root = root.absolute().parent
         given = given.absolute()
     tree = Tree(root)
