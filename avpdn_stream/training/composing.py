@@ -14,8 +14,8 @@ from PIL import Image, ImageFilter
 from torchvision.transforms import v2
 
 from avpdn_stream.training.randomness import chance, uniform
-from avpdn_stream.training.restyling import LIT, with_palette_of
-from avpdn_stream.training.scene import Scene
+from avpdn_stream.training.restyling import with_palette_of
+from avpdn_stream.training.scene import LIT, Scene
 from avpdn_stream.training.warping import bend, pinch
 
 Window = tuple[int, int, int, int]  # xyxy

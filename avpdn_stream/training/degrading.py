@@ -12,6 +12,7 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2.functional import pil_to_tensor, to_pil_image
 
 from avpdn_stream.training.randomness import chance, uniform
+from avpdn_stream.training.scene import LIT
 
 
 def _relight(image: Tensor) -> Tensor:
@@ -46,7 +47,7 @@ def _glare(image: Tensor) -> Tensor:
             place, level = (uniform(0, width), uniform(0, height)), min(255, uniform(40, 400))
             draw.circle(place, uniform(0.015, 0.06) * width, int(level))
     shine = pil_to_tensor(layer.filter(ImageFilter.GaussianBlur(uniform(0.4, 1.3))))
-    return (image + (255 - image) * (shine / 255) * (image[0] > 35)).byte()
+    return (image + (255 - image) * (shine / 255) * (image[0] > LIT)).byte()
 
 
 def _motion_blur(image: Tensor) -> Tensor:

@@ -111,7 +111,7 @@ def load_recipe(name_or_path: str) -> Recipe:
         data = tuple(DataShare(**entry) for entry in settings.pop("data", [{}]))
         test = tuple(TestSet(**entry) for entry in settings.pop("test", []))
         if isinstance(init := settings.get("init"), str):
-            settings["init"] = [init] * bool(init)
+            settings["init"] = [init] if init else []
         return Recipe(architecture=architecture, data=data, test=test, **settings)
     except KeyError as error:
         raise UsageError(f"recipe {name_or_path}: {error} is missing") from error

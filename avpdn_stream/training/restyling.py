@@ -7,9 +7,8 @@ from PIL import Image
 from torch import Tensor, nn
 
 from avpdn_stream.errors import UsageError
-from avpdn_stream.training.scene import NEAREST
+from avpdn_stream.training.scene import LIT, NEAREST
 
-LIT = 35  # red levels up to this are border or lumen
 QUANTILES = np.linspace(0.02, 0.98, 9)
 
 

@@ -12,6 +12,7 @@ from avpdn_stream.video.picture import area_of_still
 
 BILINEAR, NEAREST = Image.Resampling.BILINEAR, Image.Resampling.NEAREST
 MIN_PIXELS = 16  # less of a polyp than this, left by a crop, gets no box
+LIT = 35  # red levels up to this are border or lumen
 
 
 class Polyp(NamedTuple):

@@ -21,7 +21,7 @@ def with_init(recipe: Recipe, *, free: bool) -> Recipe:
     """A `free` recipe takes its architecture from the weights, or the paper's for RT-DETR."""
     if not recipe.init:
         return recipe
-    architecture, *_ = (
+    architecture, *_ = (  # each is opened, so that a wrong one is refused now
         load_architecture("avpdn-r50") if is_rtdetr(path) else Weights.open(path).info.architecture
         for path in init_paths(recipe)
     )
