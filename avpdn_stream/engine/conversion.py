@@ -30,8 +30,7 @@ def convert(weights: Weights, out: Path, precision: str) -> None:
         use_cpu_forms(step, side)
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with torch.no_grad():
-        traced = torch.jit.trace(step, example, check_trace=False)
-    model = openvino.convert_model(traced, example_input=example, input=list(example.shape))
+        model = openvino.convert_model(torch.export.export(step, (example,)))
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out, "w") as archive:
         openvino.save_model(model, Path(folder, "model.xml"), compress_to_fp16=False)
         for name in ("model.xml", "model.bin"):
