@@ -4,24 +4,35 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from avpdn_stream.detections import Box
+    from avpdn_stream.core.boxes import Box
+    from avpdn_stream.core.errors import AvpdnError
+    from avpdn_stream.core.records import Result
+    from avpdn_stream.core.sightings import Sighting
     from avpdn_stream.detector import Detector
-    from avpdn_stream.errors import AvpdnError
     from avpdn_stream.pipeline import Pipeline
-    from avpdn_stream.results import Result, Sighting
-    from avpdn_stream.settings import Settings
+    from avpdn_stream.settings import ModelSettings, Settings
 
-__all__ = ["AvpdnError", "Box", "Detector", "Pipeline", "Result", "Settings", "Sighting"]
+__all__ = [
+    "AvpdnError",
+    "Box",
+    "Detector",
+    "ModelSettings",
+    "Pipeline",
+    "Result",
+    "Settings",
+    "Sighting",
+]
 
 # Imported on first use, so that `--help` is quick and the model needs no video library.
 _MODULE_OF = {
-    "AvpdnError": "errors",
-    "Box": "detections",
+    "AvpdnError": "core.errors",
+    "Box": "core.boxes",
     "Detector": "detector",
+    "ModelSettings": "settings",
     "Pipeline": "pipeline",
-    "Result": "results",
+    "Result": "core.records",
     "Settings": "settings",
-    "Sighting": "results",
+    "Sighting": "core.sightings",
 }
 
 if not TYPE_CHECKING:

@@ -1,37 +1,43 @@
-"""Decode, detect, track and sinks, joined. The CLI and the Python API both run this."""
+"""A run: frames go from their sources through the model and the stages to the sinks."""
 
 import logging
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
-from datetime import UTC, datetime
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-from avpdn_stream.cache import versions
-from avpdn_stream.detections import read_boxes
-from avpdn_stream.detector import Detector, weights_path
-from avpdn_stream.errors import SourceError, UsageError
-from avpdn_stream.results import Result, Sighting
+from avpdn_stream.core.cache import PACKAGES, versions
+from avpdn_stream.core.errors import SourceError, UsageError
+from avpdn_stream.core.files import check_outputs
+from avpdn_stream.core.installation import find_weights
+from avpdn_stream.core.records import Result
+from avpdn_stream.core.run_file import RunFile, SettingsEntry, Status, WeightsEntry
+from avpdn_stream.core.sightings import Sighting
+from avpdn_stream.core.urls import RtspUrl, is_url
+from avpdn_stream.detector import Detector, detect, prepare
 from avpdn_stream.settings import Settings
-from avpdn_stream.sinks.outputs import Outputs, check_outputs
-from avpdn_stream.sinks.run_file import Outcome, RunFiles
-from avpdn_stream.stream.feed import QUIET_S, Feed, decoders_of
-from avpdn_stream.stream.observer import Observer
-from avpdn_stream.stream.runner import Detected, Runner
-from avpdn_stream.stream.tracking import Tracker
-from avpdn_stream.stream.web import serving
-from avpdn_stream.video.area_choice import AreaChooser
-from avpdn_stream.video.decoder_choice import choose_decoder
-from avpdn_stream.video.image_folder import ImageFolder
-from avpdn_stream.video.opening import name_sources, open_source
-from avpdn_stream.video.source import Source
+from avpdn_stream.sinks.annotated import AnnotatedVideo
+from avpdn_stream.sinks.base import Callbacks, Run, Sink
+from avpdn_stream.sinks.json_lines import ResultsFile, SightingsFile
+from avpdn_stream.sinks.metrics import Metrics
+from avpdn_stream.sinks.paths import OutputFiles, planned_files
+from avpdn_stream.sinks.view import View
+from avpdn_stream.stream.feed import QUIET_S, Feed, FeedStatus, Observer, conclude
+from avpdn_stream.stream.runner import Runner
+from avpdn_stream.stream.stages import Stage, StagePlan
+from avpdn_stream.video.roi import AreaChooser
+from avpdn_stream.video.sources.base import Source
+from avpdn_stream.video.sources.decoder_choice import choose_decoder
+from avpdn_stream.video.sources.image_folder import ImageFolder
+from avpdn_stream.video.sources.opening import name_sources, open_source
 
-Stage: TypeAlias = Callable[[Result], Result]
-Sink: TypeAlias = Callable[[Result], object]
-
-POLL_S = 0.1
+# Sinks open in this order and close in reverse. Servers come first, so that a port in use leaves
+# no file behind. The results come next, so that their run file records any other sink's failure.
+SINKS: tuple[type[Sink], ...] = (Metrics, View, ResultsFile, SightingsFile, AnnotatedVideo)
+TICK_S = 0.1
 
 log = logging.getLogger(__name__)
 
@@ -49,168 +55,180 @@ class Pipeline:
         *sources: str | Path | Source,
         settings: Settings | None = None,
         detector: Detector | None = None,
+        before_tracking: Sequence[Stage] = (),
         stages: Sequence[Stage] = (),
-        sinks: Sequence[Sink] = (),
+        sinks: Sequence[Callable[[Result], object]] = (),
         on_sighting: Callable[[Sighting], object] | None = None,
         pixels: bool = False,
     ) -> None:
         settings = settings or (detector.settings if detector else Settings())
+        settings = detector.adopt(settings) if detector else settings
         opened = {
             name: open_source(name, place, fps=settings.fps, transport=settings.rtsp_transport)
             for name, place in name_sources(sources).items()
         }
         if settings.fps and not any(isinstance(each, ImageFolder) for each in opened.values()):
             raise UsageError("--fps is for a folder of images; a video has its own times")
-        check_outputs(
-            settings, opened, detector.weights.path if detector else weights_path(settings)
-        )
-        areas = {
-            name: AreaChooser(str(settings.roi), stills=s.stills) for name, s in opened.items()
-        }
-        for name, source in opened.items():
+        self._planned = planned_files(settings, opened)
+        inputs = [find_weights(settings.weights), *(p for s in opened.values() for p in s.files)]
+        check_outputs(self._planned, inputs, overwrite=settings.overwrite)
+        self._areas = [AreaChooser(str(settings.roi), stills=s.stills) for s in opened.values()]
+        for source, areas in zip(opened.values(), self._areas, strict=True):
             source.check(settings.selection)
             if source.first_frame is not None:
-                areas[name].check(source.first_frame)
+                areas.check(source.first_frame)
 
         self.detector = detector = detector or Detector(settings)
-        self.settings = settings = detector.with_thresholds(settings)
-        assert settings.threshold is not None and settings.alert_threshold is not None
-        self.threshold, alert_threshold = settings.threshold, settings.alert_threshold
-        self.feeds = [
-            Feed(
-                name,
-                choose_decoder(source, settings.decoder, detector.engine.device),
-                areas[name],
-                Tracker(
-                    alert_threshold=alert_threshold,
-                    confirm_s=settings.confirm_s,
-                    hold_s=settings.hold_s,
-                ),
-                settings.selection,
-            )
+        self.settings = resolved = detector.with_thresholds(settings)
+        assert resolved.threshold is not None and resolved.alert_threshold is not None
+        self._plan = StagePlan(
+            threshold=resolved.threshold,
+            keeps_weak_boxes=settings.threshold is None,
+            alert_threshold=resolved.alert_threshold,
+            confirm_s=settings.confirm_s,
+            hold_s=settings.hold_s,
+            before_tracking=before_tracking,
+            after_tracking=stages,
+        )
+        self._feeds = [
+            Feed(name, choose_decoder(source, settings.decoder, detector.engine.device))
             for name, source in opened.items()
         ]
-        self.notes: dict[str, Any] = {}  # for the run file
-        self.view_url: str | None = None
-        self.metrics_url: str | None = None
-        self._stages, self._sinks, self._on_sighting = stages, sinks, on_sighting
-        self._pixels = pixels
-        self._outcome = Outcome()
-        self._observer = Observer()
+        self.status: Status = "running"
+        self.notes: dict[str, Any] = {}  # They are stored in the run file.
+        self.urls: dict[str, str] = {}  # Of the "view" and the "metrics", once they are served.
+        self._callbacks, self._pixels = Callbacks(sinks, on_sighting), pixels
         self._started = self._stopping = False
 
     @property
-    def status(self) -> str:
-        """As in the run file: running, complete, interrupted, damaged or failed."""
-        return self._outcome.status
+    def feeds(self) -> list[FeedStatus]:
+        """How each feed stands now. Any thread may ask."""
+        return [feed.snapshot() for feed in self._feeds]
 
-    def run(self) -> str:
+    @property
+    def expected_frames(self) -> int | None:
+        """An estimate for a progress bar, if every source has a known length."""
+        sources, count = [feed.source for feed in self._feeds], self.settings.selection.count
+        counts = [count(s.expected_frames, s.interval_s) for s in sources if s.expected_frames]
+        return sum(counts) if len(counts) == len(sources) else None
+
+    def describe(self) -> str:
+        decoders = ", ".join(dict.fromkeys(feed.decoder for feed in self.feeds))
+        return f"threshold {self._plan.threshold:g}, decoder {decoders}, {self.detector.describe()}"
+
+    def run(self) -> Status:
         """Runs to the end, or until `stop`, and returns the status."""
-        for _ in self:
+        for _ in self._batches():
             pass
         return self.status
 
     def stop(self) -> None:
-        """Ends the run soon. Safe from another thread and from a signal handler."""
+        """Ends the run soon. It is safe to call from another thread and from a signal handler."""
         self._stopping = True
 
     def __iter__(self) -> Generator[Result, None, None]:
+        with closing(self._batches()) as batches:
+            for batch in batches:
+                yield from batch if self._pixels else map(Result.without_pixels, batch)
+
+    def _batches(self) -> Generator[list[Result], None, None]:
         if self._started:
             raise UsageError("a Pipeline runs once; make another, with detector= to keep the model")
-        self._started, detector = True, self.detector
-        with ExitStack() as threads, ExitStack() as stack:  # outputs close before any long wait
-            stack.push(lambda kind, error, trace: self._outcome.conclude(self.feeds, error))
-            if self.settings.metrics_port is not None:
-                self._serve_metrics(stack)
-            run_files = RunFiles(self.feeds, detector, self.settings, self.notes)
-            outputs = Outputs(stack, self.settings, self.feeds, run_files, self._observer)
-            self.view_url = outputs.view_url
-            for sink in self._sinks:
-                if isinstance(sink, AbstractContextManager):
-                    stack.enter_context(sink)
-            runner = Runner(self.feeds, detector.engine, detector.input_size, self._observer)
+        self._started = True
+        with ExitStack() as threads, ExitStack() as outputs:  # Outputs close before any long wait.
+            run, sinks = self._open_sinks(outputs)
+            runner = self._runner(run.observer)
             threads.callback(runner.join)
-            stack.callback(self._report_sightings, outputs, final=True)
-            stack.callback(runner.stop)
+
+            def report(sighting: Sighting) -> None:
+                for sink in sinks:
+                    sink.write_sighting(sighting)
+
+            stages = {feed.name: self._plan.stages_for(feed, report) for feed in self._feeds}
+            outputs.callback(lambda: _flush([stage for s in stages.values() for stage in s]))
+            outputs.callback(runner.stop)
             runner.start()
+            tick_due = 0.0
             while not (self._stopping or runner.finished):
-                detected = runner.next(POLL_S)
-                self._observer.heartbeat(
-                    stuck=runner.busy and not detected, waiting=len(runner.inbox)
-                )
-                outputs.keep_files_current()
-                result = detected and self._deliver(detected, [*outputs.sinks, *self._sinks])
-                self._report_sightings(outputs)
-                if result:
-                    yield result if self._pixels else replace(result, picture=None)
-            for feed in self.feeds:
-                if feed.read_to_end and not feed.decoded:
+                batch, began = runner.next(TICK_S), time.monotonic()
+                for position, result in enumerate(batch):
+                    for stage in stages[result.feed]:
+                        result = stage(result)
+                    batch[position] = result
+                if batch:
+                    run.observer.stage("track", (tracked := time.monotonic()) - began)
+                    for sink in sinks:
+                        sink.write(batch)
+                    run.observer.stage("sink", time.monotonic() - tracked)
+                if began >= tick_due:
+                    tick_due = began + TICK_S
+                    self._tick(run, sinks, stages)
+                yield batch
+            for feed in self._feeds:
+                if feed.intake.read_to_end and not (feed.intake.read or feed.source.skipped):
                     log.warning("%s: --start, --end and --every leave no frame", feed.source.label)
-            if runner.finished and (errors := [feed.error for feed in self.feeds if feed.error]):
-                raise SourceError(errors[-1])
+        if self.status == "failed":
+            raise SourceError(conclude(self.feeds, None)[1])
 
-    def _deliver(self, detected: Detected, sinks: list[Sink]) -> Result:
-        (job, pixels, output), began = detected, time.monotonic()
-        feed, frame = job.feed, job.frame
-        floor = self.threshold if feed.source.stills else min(self.threshold, feed.tracker.weak)
-        wall_time = None
-        if feed.source.live:
-            feed.watch_for_freezing(pixels, job.arrived)
-            wall_time = datetime.fromtimestamp(time.time() - (began - job.arrived), UTC)
-        result = Result(
-            feed=feed.name,
-            frame=frame.index,
-            time_s=frame.time_s,
-            width=frame.picture.width,
-            height=frame.picture.height,
-            roi=job.area,
-            boxes=read_boxes(output, job.area, self.detector.classes, floor),
-            file=frame.file,
-            wall_time=wall_time,
-            picture=frame.picture,
-        )
-        if not feed.source.stills:
-            result = replace(result, boxes=feed.tracker.update(result)).above(self.threshold)
-        feed.count_result(len(result.boxes))
-        tracked = time.monotonic()
-        for stage in self._stages:
-            result = stage(result)
-            if not isinstance(result, Result):
-                raise UsageError(
-                    f"stage {stage!r} must return a Result, not {type(result).__name__}"
-                )
-        for sink in sinks:
-            sink(result)
-        self._observer.stage("track", tracked - began)
-        self._observer.stage("sink", time.monotonic() - tracked)
-        self._observer.delay(feed.name, time.monotonic() - job.arrived)
-        return result
-
-    def _report_sightings(self, outputs: Outputs, *, final: bool = False) -> None:
-        for feed in self.feeds:
-            if final or (feed.source.live and feed.quiet_s > max(self.settings.hold_s, QUIET_S)):
-                feed.tracker.expire()
-            for sighting in feed.tracker.take_ended():
-                outputs.write_sighting(sighting)
-                if self._on_sighting:
-                    self._on_sighting(sighting)
-
-    def _serve_metrics(self, stack: ExitStack) -> None:
-        from avpdn_stream.stream.metrics import Metrics
-
-        engine = self.detector.engine
-        build = {
-            "version": versions("avpdn-stream").get("avpdn-stream", "unknown"),
-            "engine": engine.name,
-            "precision": engine.precision,
-            "device": engine.device,
-            "weights": self.detector.weights.sha256[:12],
+    def _runner(self, observer: Observer) -> Runner:
+        engine, info = self.detector.engine, self.detector.weights.info
+        steps: dict[str, Callable[[list[Result]], None]] = {
+            "prepare": partial(prepare, side=info.architecture.input_size),
+            "detect": partial(detect, engine=engine, info=info, threshold=self._plan.lowest_score),
         }
-        self._observer = metrics = Metrics(self.feeds, build)
-        server = serving(str(self.settings.metrics_port), metrics.routes, any_name=True)
-        self.metrics_url = stack.enter_context(server)
-        log.info("metrics at %s/metrics", self.metrics_url)
+        feeds = dict(zip(self._feeds, self._areas, strict=True))
+        return Runner(feeds, self.settings.selection, engine, steps, observer)
 
-    def describe(self) -> str:
-        decoders = decoders_of(self.feeds)
-        return f"threshold {self.threshold:g}, decoder {decoders}, {self.detector.describe()}"
+    def _open_sinks(self, outputs: ExitStack) -> tuple[Run, list[Sink]]:
+        files = OutputFiles(self._planned, live=any(feed.source.live for feed in self._feeds))
+
+        def finish(_kind: object, error: BaseException | None, _trace: object) -> None:
+            self.status, _ = conclude(self.feeds, error)
+            empty = not any(feed.processed for feed in self.feeds)
+            files.finish(whole=self.status in ("complete", "damaged"), empty=empty)
+
+        outputs.push(finish)
+        run = Run(
+            settings=self.settings,
+            about=self._about(),
+            feeds=lambda: self.feeds,
+            files=files,
+            observer=Observer(),
+            urls=self.urls,
+        )
+        sinks = [*(sink for kind in SINKS for sink in kind.wanted(run)), self._callbacks]
+        for sink in sinks:
+            outputs.enter_context(sink).open()
+        return run, sinks
+
+    def _tick(self, run: Run, sinks: list[Sink], stages: dict[str, list[Stage]]) -> None:
+        run.files.check()
+        for sink in sinks:
+            sink.tick()
+        for feed in self._feeds:
+            if feed.source.live and feed.tally.quiet_s > max(self.settings.hold_s, QUIET_S):
+                _flush(stages[feed.name])
+
+    def _about(self) -> RunFile:
+        detector, settings = self.detector, self.settings
+        engine, weights = detector.engine, detector.weights
+        annotate = [RtspUrl.parse(t).shown if is_url(t) else t for t in settings.annotate_targets]
+        return RunFile(
+            engine=engine.name,
+            precision=engine.precision,
+            device=engine.device,
+            fallbacks=detector.fallbacks,
+            weights=WeightsEntry(
+                name=weights.path.name, sha256=weights.sha256, classes=list(detector.classes)
+            ),
+            versions=versions(*PACKAGES),
+            settings=SettingsEntry.model_validate(asdict(settings) | {"annotate": annotate}),
+            keeps_weak_boxes=self._plan.keeps_weak_boxes,
+            notes=self.notes,
+        )
+
+
+def _flush(stages: Sequence[Stage]) -> None:
+    for stage in stages:
+        if flush := getattr(stage, "flush", None):
+            flush()

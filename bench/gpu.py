@@ -15,9 +15,9 @@ from typing import NamedTuple
 import click
 
 from avpdn_stream.benchmark.machine import describe_machine
-from avpdn_stream.engine.devices import choose_device
-from avpdn_stream.errors import AvpdnError
-from avpdn_stream.tables import aligned
+from avpdn_stream.core.devices import choose_device
+from avpdn_stream.core.errors import AvpdnError
+from avpdn_stream.core.tables import aligned
 from bench.peers import ENVIRONMENT, ROOT
 
 LEAST_S = 5  # that are worth starting a step for
@@ -36,7 +36,11 @@ def steps(device, out):
     bench = ("avpdn_stream", "bench", "--device", device, "--seconds", 0.5, "--overwrite", "--out")
     r50 = ("--preset", "avpdn-r50" if on_gpu else "avpdn-lite", "--model-only")
     feeds = ("--feeds", 1, "--feeds", 8 if on_gpu else 2)
-    tests = ("-m", "gpu", "tests/test_gpu.py") if on_gpu else ("tests/test_gpu_path_on_cpu.py",)
+    tests = (
+        ("-m", "gpu", "tests/engine/test_gpu.py")
+        if on_gpu
+        else ("tests/engine/test_gpu_path_on_cpu.py",)
+    )
     peers = ("bench.peers", "--device", device, "--rounds", 1, "--peer")
 
     def network(name, most_s, needs):

@@ -1,8 +1,8 @@
 """A camera's clip with the frame number drawn into each picture, as black and white cells."""
 
-from avpdn_stream.cache import cached
-from avpdn_stream.video.geometry import Rect
-from avpdn_stream.video.picture import on_host
+from avpdn_stream.core.boxes import Rect
+from avpdn_stream.core.cache import cached
+from avpdn_stream.core.picture import on_host
 from avpdn_stream.video.synthetic import synthetic_frames
 from tests.clips import LOW_DELAY, write_clip
 
@@ -25,5 +25,5 @@ def numbered_clip(width, height, megabits):
 def read_number(picture):
     cell = int(CELL * picture.width)
     strip = Rect(0, picture.height - cell, BITS * cell, picture.height)
-    levels = on_host(picture.stretch(strip, 4 * BITS, 4))[2, 2::4, 1]
+    levels = on_host(picture.crop_and_resize(strip, 4 * BITS, 4))[2, 2::4, 1]
     return sum(1 << bit for bit, level in enumerate(levels) if level > 127)

@@ -14,7 +14,7 @@ from avpdn_stream.benchmark.command import time_run
 from avpdn_stream.benchmark.figures import Spread
 from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
-from avpdn_stream.tables import aligned
+from avpdn_stream.core.tables import aligned
 from bench.contenders import CONTENDERS
 
 ROOT = Path(__file__).parent.parent

@@ -14,8 +14,8 @@ import supervision
 from trackers import ByteTrackTracker
 
 from avpdn_stream import Box, Result
-from avpdn_stream.stream.tracking import Tracker
-from avpdn_stream.video.geometry import Rect, pairwise_overlap
+from avpdn_stream.core.boxes import Rect, pairwise_iou
+from avpdn_stream.stream.stages.tracking import Tracker
 
 RATE, AREA = 25, Rect(0, 0, 560, 480)
 
@@ -29,7 +29,7 @@ def read_stretches(path):
             if row["cx"]:
                 x, y, width, height = (float(row[name]) for name in ("cx", "cy", "bw", "bh"))
                 corners = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
-                boxes.append(AREA.place(np.array(corners)))
+                boxes.append(np.array(corners) * ((AREA.width, AREA.height) * 2) + AREA[:2] * 2)
     for frames in clips.values():
         for single, run in groupby((frames[n] for n in sorted(frames)), lambda b: len(b) == 1):
             if single and len(stretch := [boxes[0] for boxes in run]) >= RATE:
@@ -42,7 +42,7 @@ def ours(frames, rate):
     for index, corners in enumerate(frames):
         boxes = [Box(tuple(xyxy), 0.9, "polyp") for xyxy in corners]
         result = Result(feed="", frame=index, time_s=index / rate, boxes=boxes, **size)
-        yield from (box.track_id for box in tracker.update(result))
+        yield from (box.track_id for box in tracker(result).boxes)
 
 
 def bytetrack(frames, rate):
@@ -57,7 +57,7 @@ def main(path):
     print(f"{len(stretches)} stretches, {sum(map(len, stretches))} frames")
     for rate, missed in ((25, 0), (25, 0.3), (5, 0)):
         random, thinned = np.random.default_rng(0), [s[:: RATE // rate] for s in stretches]
-        overlaps = np.concatenate([pairwise_overlap(s[1:], s[:-1]).diagonal() for s in thinned])
+        overlaps = np.concatenate([pairwise_iou(s[1:], s[:-1]).diagonal() for s in thinned])
         seen = [[box[None][: int(random.random() >= missed)] for box in s] for s in thinned]
         counts = {
             track.__name__: round(np.mean([len(set(track(s, rate))) for s in seen]).item(), 2)

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from avpdn_stream.resources import DEFAULT_WEIGHTS
+from avpdn_stream.core.installation import DEFAULT_WEIGHTS
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads would spin against each other
 
@@ -20,7 +20,7 @@ def pytest_ignore_collect(collection_path, config):
 def _own_cache(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    os.environ["AVPDN_CACHE"] = str(shared / "cache")
+    os.environ.setdefault("AVPDN_CACHE", str(shared / "cache"))
 
 
 @pytest.fixture(autouse=True)

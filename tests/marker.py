@@ -12,7 +12,8 @@ from unittest import mock
 import numpy as np
 
 from avpdn_stream import Detector, Pipeline, Settings
-from avpdn_stream.video.picture import on_host
+from avpdn_stream.core.picture import on_host
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.video.synthetic import picture_area, synthetic_frames
 from tests.command import wait_for
 
@@ -60,7 +61,7 @@ class MarkerEngine:
             if len(columns) and len(rows):
                 corners = np.array([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1])
                 row[0] = *corners / len(pixels), 0.9
-        return output
+        return Outputs(output)
 
 
 def marker_detector(engine=None, settings=None):
@@ -71,7 +72,8 @@ def marker_detector(engine=None, settings=None):
 
 def marker_pipeline(*sources, engine=None, **options):
     """Options are `Settings` fields or `Pipeline` arguments."""
-    own = {n: options.pop(n) for n in ("stages", "sinks", "on_sighting", "pixels") if n in options}
+    arguments = ("before_tracking", "stages", "sinks", "on_sighting", "pixels")
+    own = {name: options.pop(name) for name in arguments if name in options}
     return Pipeline(*sources, settings=Settings(**options), detector=marker_detector(engine), **own)
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from avpdn_stream.archive.hosts import CrashError, Host
 from avpdn_stream.archive.recordings import Recording, find_recordings
 from avpdn_stream.archive.summary import Row, write_summary
-from avpdn_stream.errors import SourceError
-from avpdn_stream.files import printable
+from avpdn_stream.core.errors import SourceError
+from avpdn_stream.core.files import printable
 from avpdn_stream.settings import Settings
 
 TRIES_ALONE = 2  # for a recording that was under way when its worker died

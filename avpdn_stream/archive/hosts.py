@@ -8,7 +8,7 @@ from multiprocessing.managers import BaseManager
 from threading import Thread
 from typing import Any, Protocol
 
-from avpdn_stream.errors import AvpdnError
+from avpdn_stream.core.errors import AvpdnError
 
 
 class CrashError(AvpdnError):

@@ -10,9 +10,9 @@ from unittest import mock
 
 from avpdn_stream.archive.hosts import CrashError
 from avpdn_stream.archive.worker import Worker
-from avpdn_stream.cores import CORES_VARIABLE, usable_cores
-from avpdn_stream.errors import AvpdnError, UsageError, one_line
-from avpdn_stream.extras import require_extra
+from avpdn_stream.core.devices import CORES_VARIABLE, usable_cores
+from avpdn_stream.core.errors import AvpdnError, UsageError, one_line
+from avpdn_stream.core.installation import require_extra
 
 CORES_PER_MODEL = 4
 _CALLS_AT_ONCE = 256  # more than any number of jobs, so that `progress` always gets through

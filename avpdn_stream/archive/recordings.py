@@ -4,9 +4,8 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from avpdn_stream.video.stills import natural_key
-from avpdn_stream.video.suffixes import VIDEO_SUFFIXES
-from avpdn_stream.walking import is_hidden, loops_back
+from avpdn_stream.core.files import VIDEO_SUFFIXES, is_hidden, loops_back
+from avpdn_stream.video.pictures.still import natural_key
 
 
 @dataclass(frozen=True)

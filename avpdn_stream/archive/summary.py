@@ -4,11 +4,12 @@ import csv
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from avpdn_stream.errors import AvpdnError
-from avpdn_stream.files import replacing
-from avpdn_stream.tables import from_text, write_table
+from avpdn_stream.core.errors import AvpdnError
+from avpdn_stream.core.files import replacing
+from avpdn_stream.core.run_file import RunFile
+from avpdn_stream.core.tables import from_text, write_table
 
 NAME = "summary.csv"
 
@@ -22,12 +23,13 @@ class Row(NamedTuple):
     frames_per_s: float | None = None
 
     @classmethod
-    def of_run(cls, name: str, run: dict[str, Any]) -> "Row":
-        (source,), frames = run["sources"], run["records"]
-        taken = datetime.fromisoformat(run["ended"]) - datetime.fromisoformat(run["started"])
+    def of_run(cls, name: str, run: RunFile) -> "Row":
+        (source,), frames = run.sources, run.records
+        assert run.started and run.ended
+        taken = datetime.fromisoformat(run.ended) - datetime.fromisoformat(run.started)
         speed = round(frames / max(taken.total_seconds(), 1e-3), 1)
-        cause = run["error"] or "; ".join(source["damage"])
-        return cls(name, run["status"], cause, frames, source["sightings"], speed)
+        cause = run.error or "; ".join(source.damage)
+        return cls(name, run.status, cause, frames, source.sightings, speed)
 
 
 def write_summary(out_dir: Path, rows: Iterable[Row]) -> None:

@@ -12,11 +12,11 @@ from filelock import FileLock, Timeout
 from avpdn_stream.archive.provenance import ConflictError, finished_run, identify
 from avpdn_stream.archive.recordings import Recording
 from avpdn_stream.archive.summary import Row
-from avpdn_stream.cores import usable_cores
+from avpdn_stream.core.devices import usable_cores
+from avpdn_stream.core.errors import one_line
+from avpdn_stream.core.run_file import RunFile
 from avpdn_stream.detector import Detector
-from avpdn_stream.errors import one_line
 from avpdn_stream.pipeline import Pipeline
-from avpdn_stream.review.stored import read_run_file
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.paths import literal
 
@@ -43,7 +43,7 @@ class Worker:
     def load(self, settings: Settings) -> Loaded:
         logging.getLogger("avpdn_stream").addHandler(logging.NullHandler())  # rows say it all
         self.detector = detector = Detector(settings)
-        self.settings = detector.with_thresholds(settings)
+        self.settings = settings
         on_cpu = detector.engine.device == "cpu"
         return Loaded(detector.describe(), max(2, usable_cores() // 3) if on_cpu else JOBS_ON_A_GPU)
 
@@ -64,7 +64,8 @@ class Worker:
 
     def _process(self, recording: Recording) -> Done:
         try:
-            if run := finished_run(recording, self.detector.weights.sha256, self.settings):
+            resolved = self.detector.with_thresholds(self.settings)
+            if run := finished_run(recording, self.detector.weights.sha256, resolved):
                 return Done(Row.of_run(recording.name, run), skipped=True)
         except ConflictError:
             if not self.settings.overwrite:
@@ -83,7 +84,7 @@ class Worker:
             pipeline.run()
         finally:
             del self._running[recording.name]
-        run = read_run_file(recording.out)
+        run = RunFile.beside(recording.out)
         assert run is not None
         return Done(Row.of_run(recording.name, run))
 
@@ -92,7 +93,10 @@ class Worker:
         found = {}
         for name, pipeline in list(self._running.items()):
             (feed,) = pipeline.feeds
-            found[name] = feed.processed, min(1, feed.processed / (feed.expected_frames or 1e99))
+            found[name] = (
+                feed.processed,
+                min(1, feed.processed / (pipeline.expected_frames or 1e99)),
+            )
         return found
 
     def stop(self) -> None:

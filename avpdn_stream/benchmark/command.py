@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from avpdn_stream.errors import AvpdnError, one_line
+from avpdn_stream.core.errors import AvpdnError, one_line
 
 
 class Run(NamedTuple):

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from avpdn_stream.cache import PACKAGES, versions
-from avpdn_stream.cores import usable_cores
+from avpdn_stream.core.cache import PACKAGES, versions
+from avpdn_stream.core.devices import usable_cores
 
 
 def describe_machine(device: str = "cpu") -> dict[str, Any]:

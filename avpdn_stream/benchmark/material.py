@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from avpdn_stream.cache import cached
+from avpdn_stream.core.cache import cached
 from avpdn_stream.video import synthetic
 
 LOOP = 50  # frames that are drawn and encoded; longer clips repeat them

@@ -43,7 +43,7 @@ def measure(plan: Plan, settings: Settings) -> Iterator[Report]:
     """Yields the report each time that it has grown."""
     with_video = not plan.model_only and find_spec("av")
     if plan.source and with_video:
-        from avpdn_stream.video.opening import open_source
+        from avpdn_stream.video.sources.opening import open_source
 
         open_source("0", plan.source, fps=None)  # a fault in it shows before anything is timed
     if plan.preset:

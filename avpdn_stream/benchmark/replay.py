@@ -6,12 +6,13 @@ from contextlib import closing
 from pathlib import Path
 from threading import Event
 
-from avpdn_stream.errors import SourceError
-from avpdn_stream.video.decoder_choice import choose_decoder
-from avpdn_stream.video.opening import open_source
-from avpdn_stream.video.picture import Frame, Picture
-from avpdn_stream.video.selection import EVERYTHING, Selection
-from avpdn_stream.video.source import Source
+from avpdn_stream.core.errors import SourceError
+from avpdn_stream.core.picture import Picture
+from avpdn_stream.core.records import Result
+from avpdn_stream.settings import EVERYTHING, Selection
+from avpdn_stream.video.sources.base import Source
+from avpdn_stream.video.sources.decoder_choice import choose_decoder
+from avpdn_stream.video.sources.opening import open_source
 
 
 class Replay(Source):
@@ -28,7 +29,7 @@ class Replay(Source):
     def preview(self) -> Iterable[Picture]:
         return () if self.live else self.inner.preview()
 
-    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Frame, None, None]:
+    def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Result, None, None]:
         index, due = 0, None
         while not stop.is_set():
             first = index
@@ -36,7 +37,7 @@ class Replay(Source):
                 for frame in frames:
                     self.decoder = self.inner.decoder
                     time_s = None if self.stills else index * self.interval_s
-                    yield Frame(frame.picture, index, time_s, frame.file, due)
+                    yield Result.of(frame.picture, index, time_s, frame.file, due)
                     index += 1
                     if self.live:  # the next is decoded only once a camera would have sent it
                         due = (

@@ -6,9 +6,9 @@ from typing import Any
 
 from avpdn_stream.benchmark.figures import Spread
 from avpdn_stream.benchmark.measuring import Report
-from avpdn_stream.files import printable, replacing
-from avpdn_stream.tables import aligned
-from avpdn_stream.wording import several
+from avpdn_stream.core.errors import several
+from avpdn_stream.core.files import printable, replacing
+from avpdn_stream.core.tables import aligned
 
 
 def output_files(folder: Path) -> tuple[Path, Path]:
@@ -87,7 +87,7 @@ def write_json(path: Path, report: Report) -> None:
 
 
 def write_plot(path: Path, report: Report) -> None:
-    from avpdn_stream.plots import panels
+    from avpdn_stream.evaluation.plotting import panels
 
     rows, live = _rates(report)[::-1], report.get("live")
     with panels(path, 2 if live else 1) as both:

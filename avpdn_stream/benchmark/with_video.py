@@ -13,9 +13,9 @@ from typing import Any
 from avpdn_stream.benchmark.figures import WARM_UP, Spread, delays_ms, rate
 from avpdn_stream.benchmark.machine import wait_for
 from avpdn_stream.benchmark.replay import Replay
+from avpdn_stream.core.records import Result
 from avpdn_stream.detector import Detector
 from avpdn_stream.pipeline import Pipeline
-from avpdn_stream.results import Result
 
 # Live feeds are held if this share of their frames is examined, and 95% of those this soon.
 HELD_SHARE, HELD_MS = 0.98, 100

@@ -6,16 +6,15 @@ from typing import Any
 
 import click
 
+from avpdn_stream.cli import export, review
 from avpdn_stream.cli.batch import batch
 from avpdn_stream.cli.bench import bench
 from avpdn_stream.cli.doctor import doctor
 from avpdn_stream.cli.evaluate import evaluate
-from avpdn_stream.cli.export import export
-from avpdn_stream.cli.review import annotate, report
 from avpdn_stream.cli.run import run
 from avpdn_stream.cli.terminal import show_log
 from avpdn_stream.cli.train import ablate, train
-from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.core.errors import AvpdnError, UsageError
 
 
 class _Commands(click.Group):
@@ -36,7 +35,17 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, batch, report, annotate, export, evaluate, train, ablate, bench, doctor],
+    commands=[
+        run,
+        batch,
+        *review.COMMANDS,
+        *export.COMMANDS,
+        evaluate,
+        train,
+        ablate,
+        bench,
+        doctor,
+    ],
     context_settings={"max_content_width": 100},
 )
 @click.version_option(package_name="avpdn-stream")

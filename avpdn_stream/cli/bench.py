@@ -7,7 +7,7 @@ import click
 
 from avpdn_stream.cli.options import PATH, given, setting_options
 from avpdn_stream.cli.signals import Signals
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.settings import Settings
 
 _COUNT = click.IntRange(1, 64)
@@ -61,8 +61,8 @@ def bench(source: str | None, out: Path | None, overwrite: bool | None, **option
     """
     from avpdn_stream.benchmark import reporting
     from avpdn_stream.benchmark.measuring import Plan, measure
-    from avpdn_stream.files import check_output
-    from avpdn_stream.video.urls import is_url
+    from avpdn_stream.core.files import check_outputs
+    from avpdn_stream.core.urls import is_url
 
     Signals()
     if source and is_url(source):
@@ -71,7 +71,7 @@ def bench(source: str | None, out: Path | None, overwrite: bool | None, **option
         raise UsageError("give --preset or --weights, not both")
     files = reporting.output_files(out) if out and str(out) != "-" else ()
     for path in files:
-        check_output(path, overwrite=bool(overwrite))
+        check_outputs([path], overwrite=bool(overwrite))
     planned = {name: options.pop(name) for name in Plan.__dataclass_fields__ if name in options}
     plan = Plan(source=Path(source) if source else None, **planned)
     for report in measure(plan, Settings(**given(options))):

@@ -16,7 +16,7 @@ def doctor(**flags: Any) -> None:
 
     Exit status 1 if a check fails.
     """
-    from avpdn_stream.doctor import examine
+    from avpdn_stream.benchmark.doctor import examine
 
     healthy = True
     for line in examine(Settings(**given(flags))):

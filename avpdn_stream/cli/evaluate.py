@@ -9,7 +9,7 @@ import click
 
 from avpdn_stream.cli.options import PATH, given, setting_options, skip_broken_option
 from avpdn_stream.cli.signals import Signals
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.settings import Settings
 
 _OF_A_MODEL = ("weights", "device", "engine", "precision", "decoder", "roi")
@@ -75,11 +75,11 @@ def evaluate(
 
     DATA is a data set's folder, a COCO file, a YOLO data.yaml, or a video beside its boxes.
     """
+    from avpdn_stream.core.files import check_outputs
     from avpdn_stream.datasets import splits
     from avpdn_stream.datasets.opening import open_data_set
     from avpdn_stream.evaluation import reporting, scoring
     from avpdn_stream.evaluation.outputs import output_files, write_outputs
-    from avpdn_stream.files import check_output
 
     Signals()
     flags, folder = given(flags), None if str(out) == "-" else out
@@ -88,7 +88,7 @@ def evaluate(
     if worst and folder is None:
         raise UsageError("--worst needs --out FOLDER")
     for path in output_files(folder) if folder else ():
-        check_output(path, overwrite=bool(flags.get("overwrite")))
+        check_outputs([path], overwrite=bool(flags.get("overwrite")))
     truths = []
     for path in paths:
         data = open_data_set(path)

@@ -7,7 +7,7 @@ import click
 
 from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def export(
     overwrite: bool | None,
 ) -> None:
     """Convert results for annotation tools and spreadsheets, or weights to ONNX."""
-    from avpdn_stream.exports.choice import export_results, export_weights
+    from avpdn_stream.results.exports import export_results, export_weights
 
     Signals()
     if kind == "onnx":
@@ -46,3 +46,6 @@ def export(
     else:
         export_results(stored, kind, out, feed, threshold, overwrite=bool(overwrite))
     log.info("wrote %s", out)
+
+
+COMMANDS = [export]

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-from avpdn_stream.settings import ABOUT, Place, Settings, Switch, parse_setting
+from avpdn_stream.settings import ABOUT, SWITCH, Settings, parse_setting
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -27,7 +27,7 @@ def setting_options(*names: str) -> Callable[[Command], Command]:
 def _option(name: str) -> Callable[[Command], Command]:
     _, kind, about = ABOUT[name]
     flag, default = name.replace("_", "-"), getattr(Settings, name)
-    if isinstance(kind, Switch):
+    if kind is SWITCH:
         return click.option(f"--{flag}/--no-{flag}", default=None, help=about)
 
     def parse(context: click.Context, parameter: click.Parameter, value: Any) -> Any:
@@ -36,7 +36,7 @@ def _option(name: str) -> Callable[[Command], Command]:
     return click.option(
         f"--{flag}",
         metavar=kind.metavar,
-        multiple=isinstance(kind, Place) and kind.several,
+        multiple=kind.several,
         callback=parse,
         help=about + f"  [default: {default}]" * bool(default),
     )

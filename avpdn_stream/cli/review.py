@@ -8,7 +8,7 @@ import click
 from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar
-from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.core.errors import AvpdnError, UsageError
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +32,10 @@ def report(
 
     For the OUT folder of a batch, write a page for each recording and an index.
     """
-    from avpdn_stream.review import index
-    from avpdn_stream.review.report import write_report
-    from avpdn_stream.review.stored import StoredResults
-    from avpdn_stream.sinks.paths import check_outputs
+    from avpdn_stream.core.files import check_outputs
+    from avpdn_stream.results.report import index
+    from avpdn_stream.results.report.report import write_report
+    from avpdn_stream.results.stored import StoredResults
 
     Signals()
     if results.is_dir():
@@ -71,13 +71,18 @@ def annotate(
     overwrite: bool | None,
 ) -> None:
     """Draw stored results on their recording, without running the model."""
-    from avpdn_stream.review import annotating
-    from avpdn_stream.review.stored import StoredResults
+    from avpdn_stream.results import annotating
+    from avpdn_stream.results.stored import StoredResults
 
     Signals()
     stored = StoredResults(results)
     drawn = annotating.annotate(
         stored, out, source=source, feed=feed, threshold=threshold, overwrite=bool(overwrite)
     )
-    frames = sum(1 for _ in progress_bar(drawn, total=stored.run.get("records"), unit=" frames"))
+    frames = sum(
+        1 for _ in progress_bar(drawn, total=stored.run and stored.run.records, unit=" frames")
+    )
     log.info("wrote %d frames to %s", frames, out)
+
+
+COMMANDS = [report, annotate]

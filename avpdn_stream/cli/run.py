@@ -12,9 +12,8 @@ import click
 from avpdn_stream.cli.options import PATH, given, setting_options
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar, show_times_in_log
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError, several
 from avpdn_stream.settings import ABOUT, Settings
-from avpdn_stream.wording import several
 
 if TYPE_CHECKING:
     from avpdn_stream.pipeline import Pipeline
@@ -43,7 +42,7 @@ def run(
     """
     settings, named = Settings(), list[str | Path](sources)
     if pipeline_file:
-        from avpdn_stream.pipeline_file import read_pipeline_file
+        from avpdn_stream.cli.pipeline_file import read_pipeline_file
 
         listed, settings = read_pipeline_file(pipeline_file)
         named = named or ([] if synthetic else [*listed])
@@ -64,7 +63,7 @@ def run(
 
     pipeline = Pipeline(*named, settings=settings)
     signals.on_first = pipeline.stop
-    if any(feed.source.live for feed in pipeline.feeds):
+    if any(feed.live for feed in pipeline.feeds):
         show_times_in_log()
     log.info("%s", pipeline.describe())
     _run_with_progress(pipeline)
@@ -72,10 +71,8 @@ def run(
 
 
 def _run_with_progress(pipeline: "Pipeline") -> None:
-    expected = [feed.expected_frames for feed in pipeline.feeds]
-    total = None if None in expected else sum(filter(None, expected))
     began = time.monotonic()
-    with progress_bar(total=total, unit=" frames") as bar:
+    with progress_bar(total=pipeline.expected_frames, unit=" frames") as bar:
         for _ in pipeline:
             bar.update()
     seconds = time.monotonic() - began
@@ -84,9 +81,10 @@ def _run_with_progress(pipeline: "Pipeline") -> None:
             f"{feed.processed} frames in {seconds:.1f} s ({feed.processed / seconds:.0f} frames/s)",
             f"{feed.frames_with_boxes} with a box",
         ]
-        if not feed.source.stills:
-            parts.append(several(feed.tracker.alerts, "sighting"))
-        if feed.source.live:
-            parts += [f"{feed.dropped} dropped", f"{feed.source.reconnects} reconnects"]
+        if not feed.stills:
+            parts.append(several(feed.alerts, "sighting"))
+        parts += [f"{n} {scene}" for scene in ("outside", "blank") if (n := feed.scenes.get(scene))]
+        if feed.live:
+            parts += [f"{feed.dropped} dropped", f"{feed.reconnects} reconnects"]
         name = f"feed {feed.name}: " if len(pipeline.feeds) > 1 else ""
         log.info("%s%s: %s", name, feed.status, ", ".join(parts))

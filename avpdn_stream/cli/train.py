@@ -13,11 +13,11 @@ import click
 
 from avpdn_stream.cli.options import PATH, Command, given, setting_options, skip_broken_option
 from avpdn_stream.cli.signals import Signals
-from avpdn_stream.errors import UsageError
-from avpdn_stream.settings import Time
+from avpdn_stream.core.errors import UsageError
+from avpdn_stream.settings import TIME
 
 if TYPE_CHECKING:
-    from avpdn_stream.training.group import Group
+    from avpdn_stream.training.distributed import Group
     from avpdn_stream.training.recipe import Recipe
 
 TABLE_3 = ("none", "cs", "dsa", "ssa", "dsa+ssa", "cs+dsa+ssa", "saci", "all")
@@ -68,8 +68,8 @@ def _training_options(command: Command) -> Command:
 )
 @click.option(
     "--time-budget",
-    type=Time().parse,
-    metavar=Time().metavar,
+    type=TIME.parse,
+    metavar=TIME.metavar,
     help="Shorten the schedule, if need be, to end after this much training.",
 )
 @_training_options
@@ -87,12 +87,12 @@ def train(
 
     After a kill or Ctrl-C, the same command goes on from its checkpoint.
     """
-    from avpdn_stream.training.outputs import check_outputs
+    from avpdn_stream.training.outputs import check_weights_output
 
     if time_budget == 0:
         raise UsageError("--time-budget must be more than 0")
     plan = _plan(recipe, data, changes)
-    check_outputs(out, plan, overwrite=bool(overwrite))
+    check_weights_output(out, plan, overwrite=bool(overwrite))
     options: dict[str, Any] = {"workers": workers, "overwrite": bool(overwrite)}
     with _group(device) as group:
         from avpdn_stream.evaluation.reporting import as_table
@@ -134,13 +134,14 @@ def ablate(
     weights = {row: out / f"{row}.safetensors" for row in rows or TABLE_3}
     with _group(device) as group:
         from avpdn_stream.evaluation.outputs import write_outputs
-        from avpdn_stream.training.ablation import compare, recipe_for
-        from avpdn_stream.training.material import Material
-        from avpdn_stream.training.testing import read_test_sets, score_weights
+        from avpdn_stream.training.data import TrainingSet
+        from avpdn_stream.training.testing import compare, read_test_sets, recipe_for, score_weights
 
         truths = read_test_sets(plan, data) if group.leads else []
         if group.leads:
-            claim_folder(out, TABLE_3, Material(plan, data).plan(plan), overwrite=bool(overwrite))
+            claim_folder(
+                out, TABLE_3, TrainingSet(plan, data).plan(plan), overwrite=bool(overwrite)
+            )
         for row, path in weights.items():
             if group.from_leader(checkpoint_of(path).exists() or not path.exists()):
                 log.info("row %s", row)
@@ -154,8 +155,7 @@ def ablate(
 
 
 def _plan(name: str | None, data: Path, changes: dict[str, Any]) -> "Recipe":
-    from avpdn_stream.training.recipe import load_recipe
-    from avpdn_stream.training.starting_point import with_init
+    from avpdn_stream.training.recipe import load_recipe, with_init
 
     if name is None:
         named = (data / share.folder for share in load_recipe("avpdn-lite").data)
@@ -173,8 +173,8 @@ def _plan(name: str | None, data: Path, changes: dict[str, Any]) -> "Recipe":
 @contextmanager
 def _group(device: str | None) -> Iterator["Group"]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # timm fetches the backbone there
-    from avpdn_stream.engine.devices import choose_device
-    from avpdn_stream.training.group import joined
+    from avpdn_stream.core.devices import choose_device
+    from avpdn_stream.training.distributed import joined
 
     with joined(choose_device(device or "auto").name) as group:
         if not group.leads:

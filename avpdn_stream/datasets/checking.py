@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 
 from tqdm import tqdm
 
+from avpdn_stream.core.errors import SourceError
 from avpdn_stream.datasets.clip import Example
 from avpdn_stream.datasets.labels import Label, LabelError
-from avpdn_stream.errors import SourceError
 
 MAX_NAMED = 20
 

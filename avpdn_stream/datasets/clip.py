@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from avpdn_stream.datasets.labels import Label, Reader, Size
 from avpdn_stream.datasets.tree import stem
-from avpdn_stream.video.stills import Still, natural_key, upright_size
+from avpdn_stream.video.pictures.still import Still, natural_key, upright_size
 
 DEFAULT_FPS = 25.0  # of published frames whose rate is not stated
 
@@ -66,7 +66,7 @@ class Example(NamedTuple):
     def still(self) -> Still:
         if not self.clip.video_size:
             return Still.open(self.clip.path / self.file)
-        from avpdn_stream.video.one_frame import read_frame
+        from avpdn_stream.video.sources.one_frame import read_frame
 
         return read_frame(self.clip.path, int(self.file))
 

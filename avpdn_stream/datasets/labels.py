@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avpdn_stream.errors import AvpdnError
+from avpdn_stream.core.errors import AvpdnError
 
 POLYP = "polyp"
 SPECK = 2e-4  # of the image: a smaller region of a mask is a slip of the pen
 
-Size: TypeAlias = tuple[int, int]  # width and height of the upright frame
-Corners: TypeAlias = tuple[float, float, float, float]
+type Size = tuple[int, int]  # width and height of the upright frame
+type Corners = tuple[float, float, float, float]
 
 
 class Label(NamedTuple):
@@ -26,7 +26,7 @@ class Label(NamedTuple):
     outline: NDArray[np.bool_] | None = None  # from a mask: the polyp's pixels within its box
 
 
-Reader: TypeAlias = Callable[[str, Size], list[Label]]  # from a frame's file name
+type Reader = Callable[[str, Size], list[Label]]  # from a frame's file name
 
 
 class LabelError(AvpdnError):

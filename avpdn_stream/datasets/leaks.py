@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from PIL import Image
+
+from avpdn_stream.core.errors import AvpdnError, SourceError, several
 from avpdn_stream.datasets.checking import MAX_NAMED
 from avpdn_stream.datasets.clip import Clip, DataSet, Example
-from avpdn_stream.errors import AvpdnError, SourceError
-from avpdn_stream.wording import several
 
 BLANK_SPREAD = 8  # levels between a picture's darkest and brightest pixel
 
@@ -98,6 +99,6 @@ def _middle_bytes(frame: Example) -> int:
 def _is_blank(frame: Example) -> bool:
     """Any two recordings may share a black frame."""
     with suppress(SourceError):  # which is reported when its labels are read
-        darkest, brightest = frame.still().image.convert("L").getextrema()
+        darkest, brightest = Image.fromarray(frame.still().pixels).convert("L").getextrema()
         return bool(brightest - darkest <= BLANK_SPREAD)  # type: ignore[operator]
     return True

@@ -95,7 +95,7 @@ def open_video(video: Path, name: str, split: str | None) -> Clip | None:
     as_json, as_mot = video.with_suffix(".json"), video.with_suffix(".txt")
     if not (as_json.is_file() or as_mot.is_file()):
         return None
-    from avpdn_stream.video.one_frame import size_and_length
+    from avpdn_stream.video.sources.one_frame import size_and_length
 
     size, frames = size_and_length(video)
     read: Reader

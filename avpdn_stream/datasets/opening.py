@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from avpdn_stream.core.errors import AvpdnError
+from avpdn_stream.core.files import VIDEO_SUFFIXES
 from avpdn_stream.datasets.clip import DataSet
 from avpdn_stream.datasets.formats.json_boxes import Coco, fits_kvasir
 from avpdn_stream.datasets.formats.json_file import JsonFile
@@ -14,8 +16,6 @@ from avpdn_stream.datasets.polyp_free import open_polyp_free
 from avpdn_stream.datasets.sequences import apply_tables, name_clips
 from avpdn_stream.datasets.splits import apply_lists
 from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of
-from avpdn_stream.errors import AvpdnError
-from avpdn_stream.video.suffixes import VIDEO_SUFFIXES
 
 
 def open_data_set(path: Path) -> DataSet:

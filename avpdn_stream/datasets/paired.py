@@ -26,7 +26,7 @@ from avpdn_stream.datasets.tree import (
     suffix,
     twins_of,
 )
-from avpdn_stream.video.stills import SUFFIXES
+from avpdn_stream.video.pictures.still import SUFFIXES
 
 MASK_FOLDERS = "images and masks"
 _MASK_IN_NAME = re.compile(r"[ _.-]*mask(?![a-z])[ _.-]*|[_-]gt(?![^.])", re.IGNORECASE)

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.datasets.clip import Clip, DataSet
 from avpdn_stream.datasets.labels import no_polyps
 from avpdn_stream.datasets.tree import IMAGE_WORD, LABEL_WORD, Tree, split_named, split_of, twins_of
-from avpdn_stream.errors import AvpdnError
 
 _NOT_LABELS = re.compile(
     r"(licen[cs]e|readme|terms|citation)\b.*|(train|val|test)\.txt|sequences\.csv|.*\.(md|pdf|db|ini)",

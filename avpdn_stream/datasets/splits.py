@@ -8,10 +8,10 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames
 from avpdn_stream.datasets.labels import reading
 from avpdn_stream.datasets.tree import SPLIT_OF_WORD, Tree, stem
-from avpdn_stream.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from avpdn_stream.video.stills import SUFFIXES, natural_key
-from avpdn_stream.walking import is_hidden, loops_back
+from avpdn_stream.core.files import is_hidden, loops_back
+from avpdn_stream.video.pictures.still import SUFFIXES, natural_key
 
 IMAGE_WORD = re.compile(r"(?<![a-z])(jpegimages|images?|imgs?|frames?|originals?)(?![a-z])")
 LABEL_WORD = re.compile(

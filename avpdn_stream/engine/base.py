@@ -1,14 +1,19 @@
 """What every engine offers."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avpdn_stream.video.picture import AnyPixels
+from avpdn_stream.core.picture import AnyPixels
 
-Output = NDArray[np.float32]  # [pictures, queries, 4 + classes], as model.step.Step gives it
+
+class Outputs(NamedTuple):
+    """What the model gives for a batch. The ONNX export's outputs have the same names."""
+
+    detections: NDArray[np.float32]  # [pictures, queries, xyxy as fractions + a score per class]
+    scene: NDArray[np.float32] | None = None  # [pictures, SCENES], if the weights have the head
 
 
 class Engine(Protocol):
@@ -18,5 +23,5 @@ class Engine(Protocol):
     batch_size: int  # the most pictures in one call
     lanes: int  # calls that are worth making at once, from different threads
 
-    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Outputs:
         """Each picture is uint8 [size, size, 3]."""

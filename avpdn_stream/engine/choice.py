@@ -2,10 +2,9 @@
 
 import logging
 
+from avpdn_stream.core.devices import choose_device, passes_once
+from avpdn_stream.core.errors import AvpdnError, UsageError, one_line
 from avpdn_stream.engine.base import Engine
-from avpdn_stream.engine.devices import choose_device
-from avpdn_stream.errors import AvpdnError, UsageError, one_line
-from avpdn_stream.first_use import passes_once
 from avpdn_stream.model.weights import Weights
 
 PRECISIONS = {
@@ -67,7 +66,7 @@ def _build(name: str, weights: Weights, device: str, precision: str) -> Engine:
     if name == "eager":
         from avpdn_stream.engine.eager import EagerEngine
 
-        return EagerEngine(weights, device)
+        return EagerEngine.load(weights, device)
     from avpdn_stream.engine.cuda_graph import CudaGraphEngine
 
     precision = "fp16" if precision == "auto" else precision

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from avpdn_stream.cache import cached, versions
-from avpdn_stream.errors import AvpdnError
+from avpdn_stream.core.cache import cached, versions
+from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.model.weights import Weights
 
 _CONVERTER = "avpdn_stream.engine.conversion"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import torch
 
+from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.engine.quiet_openvino import openvino
-from avpdn_stream.errors import AvpdnError
 from avpdn_stream.model.cpu_forms import use_cpu_forms
 from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.int8 import quantise

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from avpdn_stream.cores import usable_cores
-from avpdn_stream.engine.base import Output
+from avpdn_stream.core.devices import usable_cores
+from avpdn_stream.core.errors import AvpdnError, one_line
+from avpdn_stream.core.picture import AnyPixels, on_host
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.engine.compiling import load_compiled
 from avpdn_stream.engine.quiet_openvino import openvino
-from avpdn_stream.errors import AvpdnError, one_line
 from avpdn_stream.model.weights import Weights
-from avpdn_stream.video.picture import AnyPixels, on_host
 
 MAX_LANES = 8  # more cores than this share the lanes
 
@@ -39,10 +39,11 @@ class OpenVinoEngine:
         side = weights.info.architecture.input_size
         self([np.zeros((side, side, 3), np.uint8)])
 
-    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Outputs:
         request = self.idle.get()
         try:
-            return np.concatenate([request.infer(on_host(p)[None])[0] for p in pictures])
+            each = [request.infer(on_host(picture)[None]).to_tuple() for picture in pictures]
+            return Outputs(*map(np.concatenate, zip(*each, strict=True)))
         except RuntimeError as error:  # NaN, used as a place to sample, is no valid row
             raise AvpdnError(f"the model failed, perhaps on NaN: {one_line(error)}") from error
         finally:

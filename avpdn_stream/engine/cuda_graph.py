@@ -7,14 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from avpdn_stream.engine.base import Output
+from avpdn_stream.core.picture import AnyPixels
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.engine.eager import stack_on
 from avpdn_stream.model.attention import AdaptiveAttention
 from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import Weights
-from avpdn_stream.video.picture import AnyPixels
 
 BATCH_SIZES = (1, 4, 16)  # one graph each; a batch takes the smallest that holds it
 
@@ -22,7 +22,7 @@ BATCH_SIZES = (1, 4, 16)  # one graph each; a batch takes the smallest that hold
 class Captured(NamedTuple):
     graph: torch.cuda.CUDAGraph
     pixels: Tensor
-    output: Tensor
+    outputs: tuple[Tensor, ...]
 
 
 def build_step(weights: Weights, device: str, *, half: bool, kernel: bool) -> Step:
@@ -51,8 +51,8 @@ def capture(step: Step, pixels: Tensor) -> Captured:
         torch.cuda.stream(side_stream),  # a failed capture does not restore the stream itself
         torch.cuda.graph(graph, stream=side_stream, capture_error_mode="thread_local"),
     ):
-        output = step(pixels)
-    return Captured(graph, pixels, output)
+        outputs = step(pixels)
+    return Captured(graph, pixels, outputs)
 
 
 class CudaGraphEngine:
@@ -73,13 +73,15 @@ class CudaGraphEngine:
             ]
         self.lock = threading.Lock()
 
-    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Outputs:
         count = len(pictures)
-        graph, pixels, output = next(each for each in self.graphs if len(each.pixels) >= count)
+        graph, pixels, outputs = next(each for each in self.graphs if len(each.pixels) >= count)
         with torch.cuda.device(self.device):
             batch = stack_on(self.device, pictures)
             with self.lock:
                 pixels[:count].copy_(batch)
                 graph.replay()
-                result = output[:count].clone()  # the next replay overwrites `output`
-            return result.cpu().numpy()
+                results = [
+                    each[:count].clone() for each in outputs
+                ]  # The next replay overwrites them.
+            return Outputs(*(each.cpu().numpy() for each in results))

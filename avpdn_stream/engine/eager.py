@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from avpdn_stream.engine.base import Output
+from avpdn_stream.core.picture import AnyPixels
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import Weights
-from avpdn_stream.video.picture import AnyPixels
 
 
 def stack_on(device: str, pictures: Sequence[AnyPixels]) -> Tensor:
@@ -19,10 +19,14 @@ def stack_on(device: str, pictures: Sequence[AnyPixels]) -> Tensor:
 class EagerEngine:
     name, precision, lanes = "eager", "fp32", 1
 
-    def __init__(self, weights: Weights, device: str) -> None:
+    def __init__(self, step: Step, device: str) -> None:
         self.device, self.batch_size = device, 1 if device == "cpu" else 8
-        self.step = Step(load_network(weights), weights.info).to(device)
+        self.step = step.to(device).eval()
+
+    @classmethod
+    def load(cls, weights: Weights, device: str) -> "EagerEngine":
+        return cls(Step(load_network(weights), weights.info), device)
 
     @torch.inference_mode()
-    def __call__(self, pictures: Sequence[AnyPixels]) -> Output:
-        return self.step(stack_on(self.device, pictures)).cpu().numpy()
+    def __call__(self, pictures: Sequence[AnyPixels]) -> Outputs:
+        return Outputs(*(each.cpu().numpy() for each in self.step(stack_on(self.device, pictures))))

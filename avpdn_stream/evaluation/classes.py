@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from avpdn_stream.core.boxes import Box
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.datasets.labels import POLYP, Label
-from avpdn_stream.detections import Box
-from avpdn_stream.errors import UsageError
 
 
 class Classes:

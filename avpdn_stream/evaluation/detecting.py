@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Clip, Example
 from avpdn_stream.detector import Detector
 from avpdn_stream.evaluation.origin import AP_FLOOR, Origin
 from avpdn_stream.pipeline import Pipeline
-from avpdn_stream.results import Result
 from avpdn_stream.settings import Settings
-from avpdn_stream.video.image_folder import ImageFolder
+from avpdn_stream.video.sources.image_folder import ImageFolder
 
 TIMED_TOGETHER = 2000  # frames; scoring waits for them, so that it takes no part in frames/s
 

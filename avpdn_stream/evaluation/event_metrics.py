@@ -5,19 +5,19 @@ The product's own tracker runs again for each alert threshold, which gives the F
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from avpdn_stream.core.boxes import Box, pairwise_iou
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Clip
 from avpdn_stream.datasets.labels import Label
-from avpdn_stream.detections import Box
 from avpdn_stream.evaluation.bootstrap import Measures, as_it_is, ratio
 from avpdn_stream.evaluation.matching import Numbers
-from avpdn_stream.results import Result
 from avpdn_stream.settings import Settings
-from avpdn_stream.stream.tracking import WEAK_SHARE, Tracker
-from avpdn_stream.video.geometry import pairwise_overlap
+from avpdn_stream.stream.stages.tracking import WEAK_SHARE, Tracker
 
 ON_POLYP = 0.3  # IoU: an alert need only point at the polyp, and is not false for a loose box
 CURVE = tuple(step / 50 for step in range(1, 50))
@@ -36,7 +36,7 @@ class Alerts:
 
     def add(self, result: Result, polyps_under: list[list[str]]) -> None:
         assert result.time_s is not None
-        tracked = self.tracker.update(result) if self.tracker else result.boxes
+        tracked = self.tracker(copy(result)).boxes if self.tracker else result.boxes
         for box, polyps in zip(tracked, polyps_under, strict=True):
             if box.confirmed:
                 self.raised.add(box.track_id)
@@ -65,7 +65,7 @@ class ClipEvents:
         self.frames += 1
         # Labels that do not say which polyp they show are linked as boxes would be.
         as_boxes = [Box(label.xyxy, 1.0, label.name) for label in labels]
-        linked = self._linker.update(replace(result, boxes=as_boxes))
+        linked = self._linker(replace(result, boxes=as_boxes, scene=None)).boxes
         polyps = [
             label.lesion or f"#{box.track_id}" for label, box in zip(labels, linked, strict=True)
         ]
@@ -77,7 +77,7 @@ class ClipEvents:
             found, true = (
                 np.array([each.xyxy for each in side]) for side in (result.boxes, labels)
             )
-            for box, label in np.argwhere(pairwise_overlap(found, true) >= ON_POLYP):
+            for box, label in np.argwhere(pairwise_iou(found, true) >= ON_POLYP):
                 under[box].append(polyps[label])
         for alerts in self.alerts.values():
             alerts.add(result, under)

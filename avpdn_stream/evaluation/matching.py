@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from avpdn_stream.core.boxes import Box
 from avpdn_stream.datasets.labels import Label
-from avpdn_stream.detections import Box
 
 OVERLAPS = 10  # IoU 0.5, 0.55, ..., 0.95
 CHUNK = 1000  # frames paired at once

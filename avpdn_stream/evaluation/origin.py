@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any
 
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Clip, Example
-from avpdn_stream.results import Result
 from avpdn_stream.settings import Settings
 
 AP_FLOOR = 0.01  # with boxes cut off above this score, AP would come out too low

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from avpdn_stream.core.files import replacing
 from avpdn_stream.evaluation.origin import Origin
 from avpdn_stream.evaluation.reporting import as_document
 from avpdn_stream.evaluation.scoring import Evaluation
 from avpdn_stream.evaluation.worst import write_sheet
-from avpdn_stream.files import replacing
 
 
 def output_files(folder: Path) -> list[Path]:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from avpdn_stream.cache import versions
+from avpdn_stream.core.cache import versions
+from avpdn_stream.core.files import printable
+from avpdn_stream.core.tables import aligned
 from avpdn_stream.evaluation.bootstrap import interval
 from avpdn_stream.evaluation.matching import Numbers
 from avpdn_stream.evaluation.origin import Origin
 from avpdn_stream.evaluation.scoring import Evaluation
-from avpdn_stream.files import printable
-from avpdn_stream.tables import aligned
 
 FORMAT_VERSION = 1
 ROWS = {

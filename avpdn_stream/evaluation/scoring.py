@@ -9,12 +9,13 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from avpdn_stream.core.errors import AvpdnError, several
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.checking import read_labels
 from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames, digest
 from avpdn_stream.datasets.labels import Label, Size
 from avpdn_stream.datasets.sequences import as_videos
 from avpdn_stream.datasets.splits import select
-from avpdn_stream.errors import AvpdnError
 from avpdn_stream.evaluation.bootstrap import as_it_is, resample
 from avpdn_stream.evaluation.classes import Classes
 from avpdn_stream.evaluation.event_metrics import EventMetrics
@@ -22,8 +23,6 @@ from avpdn_stream.evaluation.frame_metrics import FrameMetrics
 from avpdn_stream.evaluation.matching import Matcher, Numbers
 from avpdn_stream.evaluation.origin import AP_FLOOR, Origin
 from avpdn_stream.evaluation.worst import Worst
-from avpdn_stream.results import Result
-from avpdn_stream.wording import several
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from avpdn_stream.core.errors import AvpdnError, UsageError
+from avpdn_stream.core.installation import DEFAULT_WEIGHTS
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Clip, Example
-from avpdn_stream.errors import AvpdnError, UsageError
 from avpdn_stream.evaluation.origin import AP_FLOOR, Origin
 from avpdn_stream.model.weights import Weights
-from avpdn_stream.resources import DEFAULT_WEIGHTS
-from avpdn_stream.results import Result
-from avpdn_stream.review.stored import StoredResults
+from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.settings import Settings
 
 _TRACKING = ("alert_threshold", "confirm_s", "hold_s")
@@ -28,15 +28,15 @@ class Stored(Origin):
         """`floor` is the threshold that they were written at, where no run file tells."""
         self.files = [StoredResults(file) for path in paths for file in _results_in(path)]
         runs = [file.run for file in self.files if file.run]
-        classes = {name: None for run in runs for name in run["weights"].get("classes", ())}
-        floors = [run["settings"]["threshold"] for run in runs]
+        classes = {name: None for run in runs for name in run.weights.classes}
+        floors = [run.settings.threshold for run in runs]
         for file in (each for each in self.files if not each.run):
             lowest = 1.0
             for box in (box for result in file for box in result.boxes):
                 classes[box.label], lowest = None, min(lowest, box.score)
             floors.append(lowest if floor is None else floor)
-        ran = runs[0]["settings"] if runs else {}
-        tracking = {key: flags.get(key, ran.get(key, getattr(Settings, key))) for key in _TRACKING}
+        ran = runs[0].settings if runs else Settings
+        tracking = {key: flags.get(key, getattr(ran, key)) for key in _TRACKING}
         tracking["alert_threshold"] = (
             tracking["alert_threshold"] or Weights.open(DEFAULT_WEIGHTS).info.threshold
         )
@@ -50,29 +50,31 @@ class Stored(Origin):
                 f"--threshold is below {max(floors):g}, at which the results were written"
             )
         super().__init__(
-            Settings(**flags | tracking | {"threshold": threshold}), tuple(classes), max(floors)
+            Settings(**flags | tracking | dict[str, Any](threshold=threshold)),
+            tuple(classes),
+            max(floors),
         )
         timed = all(first.time_s is not None for file in self.files for first in islice(file, 1))
         self.tracked = (
             timed
             and len(runs) == len(self.files)
             and all(
-                run["settings"][key] == value for run in runs for key, value in tracking.items()
+                getattr(run.settings, key) == value
+                for run in runs
+                for key, value in tracking.items()
             )
         )
         self.partial = any(
-            run["settings"].get("every", 1) > 1
-            or run["settings"].get("start")
-            or run["settings"].get("end")
-            for run in runs
+            run.settings.every > 1 or run.settings.start or run.settings.end for run in runs
         )
         self.about = {"results": [str(file.path) for file in self.files]}
-        self.about |= {
-            key: runs[0][key] for key in ("weights", "engine", "precision", "device") if runs
-        }
-        for run in (each for each in runs if each["ended"]):
-            started, ended = (datetime.fromisoformat(run[key]) for key in ("started", "ended"))
-            self.frames += run["frames"]["processed"]
+        if runs:
+            self.about |= runs[0].model_dump(include={"weights", "engine", "precision", "device"})
+        for run in runs:
+            if not (run.started and run.ended):
+                continue
+            started, ended = map(datetime.fromisoformat, (run.started, run.ended))
+            self.frames += run.frames.processed
             self.seconds += (ended - started).total_seconds()
 
     def results(self, clips: list[Clip], others: list[Clip]) -> Iterator[tuple[Example, Result]]:
@@ -125,7 +127,8 @@ class _Scopes:
                 self.by_name[name] += scored
 
     def frames_for(self, file: StoredResults, first: Result) -> dict[str, list[Example]]:
-        source = Path(file.source_of(first.feed).get("path") or "")
+        entry = file.source_of(first.feed)
+        source = Path((entry and entry.path) or "")
         names = (source.name, source.stem, file.path.stem, Path(file.path.stem).stem, first.feed)
         named = next((self.by_name[name] for name in names if name in self.by_name), None)
         if named is None:  # stills have names of their own, but any video's frames would fit

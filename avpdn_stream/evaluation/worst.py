@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from avpdn_stream.core.boxes import Box, pairwise_iou
+from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Example
 from avpdn_stream.datasets.labels import Label
-from avpdn_stream.detections import Box
-from avpdn_stream.results import Result
-from avpdn_stream.video.geometry import pairwise_overlap
-from avpdn_stream.video.overlay import CONFIRMED, UNCONFIRMED
+from avpdn_stream.render.overlay import CONFIRMED, UNCONFIRMED
 
 FALSE, MISSED = "False boxes", "Missed polyps"
 STRETCH_S = 2.0  # of video gives one frame at most, or one mistake would fill the page
@@ -38,7 +37,7 @@ class Worst:
         found, true = (
             np.reshape([e.xyxy for e in side], (-1, 4)) for side in (result.boxes, labels)
         )
-        on, scores = pairwise_overlap(found, true) >= 0.5, np.array([b.score for b in result.boxes])
+        on, scores = pairwise_iou(found, true) >= 0.5, np.array([b.score for b in result.boxes])
         as_boxes = [Box(label.xyxy, _LABELLED, label.name) for label in labels]
         shown = replace(result, boxes=[*as_boxes, *result.above(self.threshold).boxes])
         if (score := scores[~on.any(1)].max(initial=-1)) >= self.threshold:
@@ -61,8 +60,8 @@ class Worst:
 
 
 def write_sheet(path: Path, sets: dict[str, Worst]) -> None:
-    from avpdn_stream.review.page import text, write_page
-    from avpdn_stream.review.thumbnails import thumbnail
+    from avpdn_stream.results.report.page import text, write_page
+    from avpdn_stream.results.report.thumbnails import thumbnail
 
     body = '<p class="facts">Labels are green, and detections blue.</p>'
     for name, worst in sets.items():

@@ -1,8 +1,11 @@
 """The numbers that define an AVPDN network. Imports no torch."""
 
 from dataclasses import dataclass
+from typing import Final
 
 STRIDES = (8, 16, 32)  # of P3, P4, P5
+# The classes of the scene head, in its order.
+SCENES: Final = ("inside", "outside", "blank")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +22,7 @@ class Architecture:
     afe_width: int  # of the 3x3 stacks
     afe_groups: int
     window: int  # side of AFIA's attention window, in cells
+    scene_head: bool = False
     # The switches of the paper's Table 3.
     channel_shuffle: bool = True
     dense_attention: bool = True

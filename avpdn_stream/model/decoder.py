@@ -90,10 +90,14 @@ class Decoder(nn.Module):
         self.register_buffer("anchor_logits", anchors.logit().where(valid, 1e4), persistent=False)
         self.register_buffer("anchor_valid", valid, persistent=False)
 
+    def score_cells(self, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """Each cell's embedding and its class logits, by which the queries are selected."""
+        cells = self.cell_embedding(memory * self.anchor_valid)
+        return cells, self.cell_head.score(cells)
+
     def forward(self, memory: Tensor, noised: NoisedQueries | None = None) -> list[Prediction]:
         """The last layer's prediction; in training, every cell's and then every layer's."""
-        cells = self.cell_embedding(memory * self.anchor_valid)
-        cell_logits = self.cell_head.score(cells)
+        cells, cell_logits = self.score_cells(memory)
         best = cell_logits.amax(2).topk(self.queries).indices  # [batch, queries]
         x = _pick(cells, best).detach()
         box_logits = self.cell_head.box(x).float() + self.anchor_logits[best]

@@ -19,7 +19,7 @@ from avpdn_stream.model.weights import ModelInfo
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
 DEPTHWISE_LEVELS = 127  # their sums are wider
 # MobileNet's narrowest layers: rounding them costs the most, and saves little.
-UNROUNDED = ("backbone.blocks.0.", "backbone.blocks.1.0.conv_pwl")
+NOT_QUANTISED = ("backbone.blocks.0.", "backbone.blocks.1.0.conv_pwl")
 HEADROOM = 1.2  # beyond a picture's usual extremes: clipping glare costs more than coarser steps
 
 
@@ -29,7 +29,9 @@ def _is_depthwise(layer: nn.Module) -> bool:
 
 def _is_worth_it(layer: nn.Module, x: Tensor, architecture: Architecture) -> bool:
     if isinstance(layer, nn.Linear):
-        on_every_cell = x.shape[1] == sum(side**2 for side in architecture.level_sides)
+        on_every_cell = x.ndim == 3 and x.shape[1] == sum(
+            side**2 for side in architecture.level_sides
+        )
         return on_every_cell and layer.out_features == architecture.width
     if _is_depthwise(layer):
         return x.shape[2] > architecture.input_size // STRIDES[1]
@@ -49,7 +51,7 @@ def calibrated(step: Step, info: ModelInfo, batches: Iterable[Tensor]) -> ModelI
     hooks = [
         layer.register_forward_pre_hook(partial(note, name))
         for name, layer in step.network.named_modules()
-        if isinstance(layer, nn.Conv2d | nn.Linear) and not name.startswith(UNROUNDED)
+        if isinstance(layer, nn.Conv2d | nn.Linear) and not name.startswith(NOT_QUANTISED)
     ]
     for pixels in batches:
         step(pixels)
@@ -86,7 +88,7 @@ def _round_without_drift(rows: Tensor) -> Tensor:
     return rounded + drift.sign() * (rank < drift.abs())
 
 
-class Rounded(nn.Module):
+class FakeQuantised(nn.Module):
     def __init__(self, layer: nn.Module, ends: list[float], scales: list[float] | None) -> None:
         super().__init__()
         assert isinstance(layer, nn.Conv2d | nn.Linear)
@@ -116,5 +118,5 @@ class Rounded(nn.Module):
 def quantise(network: nn.Module, info: ModelInfo) -> None:
     """In place, on a fused network."""
     for name, ends in info.int8_ranges.items():
-        rounded = Rounded(network.get_submodule(name), ends, info.int8_scales.get(name))
+        rounded = FakeQuantised(network.get_submodule(name), ends, info.int8_scales.get(name))
         network.set_submodule(name, rounded)

@@ -1,17 +1,31 @@
 """AVPDN: backbone, projections, AFE blocks, hybrid encoder, decoder.
 
 The fifth AFE block of the paper's Figure 2, after the decoder, is in no equation and is left out.
+The scene head is our addition: it classifies the whole picture from the backbone's last level.
 """
+
+from typing import NamedTuple
 
 import timm
 import torch
 from torch import Tensor, nn
 
 from avpdn_stream.model.afe import AFEBlock
-from avpdn_stream.model.architecture import STRIDES, Architecture
-from avpdn_stream.model.decoder import Decoder, Prediction
+from avpdn_stream.model.architecture import SCENES, STRIDES, Architecture
+from avpdn_stream.model.decoder import Decoder
 from avpdn_stream.model.encoder import HybridEncoder
-from avpdn_stream.model.layers import ConvNorm
+from avpdn_stream.model.layers import ConvNorm, mlp
+
+
+class Encoded(NamedTuple):
+    memory: Tensor  # [batch, cells of P3 to P5, width]
+    scene_logits: Tensor | None  # [batch, scenes], if the network has a scene head
+
+
+class Output(NamedTuple):
+    logits: Tensor  # [batch, queries, classes]
+    cxcywh: Tensor  # [batch, queries, 4], as fractions of the picture
+    scene_logits: Tensor | None
 
 
 class AVPDN(nn.Module):
@@ -43,13 +57,22 @@ class AVPDN(nn.Module):
             ConvNorm(width, width, 1, activate=False) for _ in STRIDES
         )
         self.decoder = Decoder(architecture, classes)
+        self.scene_head = None
+        if architecture.scene_head:
+            self.scene_head = mlp(levels.channels()[-1], width // 2, len(SCENES))
 
-    def encode(self, images: Tensor) -> Tensor:
-        """Normalised images [batch, 3, size, size] to the cells of P3-P5, [batch, cells, width]."""
-        stages = zip(self.afe, self.projections, self.backbone(images), strict=True)
+    def encode(self, images: Tensor) -> Encoded:
+        """Takes normalised images, [batch, 3, size, size]."""
+        features = self.backbone(images)
+        stages = zip(self.afe, self.projections, features, strict=True)
         levels = self.encoder(*(enhance(project(level)) for enhance, project, level in stages))
         projected = zip(self.memory_projections, levels, strict=True)
-        return torch.cat([project(x).flatten(2).transpose(1, 2) for project, x in projected], 1)
+        memory = torch.cat([project(x).flatten(2).transpose(1, 2) for project, x in projected], 1)
+        if self.scene_head is None:
+            return Encoded(memory, None)
+        return Encoded(memory, self.scene_head(features[-1].mean((2, 3))))
 
-    def forward(self, images: Tensor) -> Prediction:
-        return self.decoder(self.encode(images))[-1]
+    def forward(self, images: Tensor) -> Output:
+        memory, scene_logits = self.encode(images)
+        logits, cxcywh = self.decoder(memory)[-1]
+        return Output(logits, cxcywh, scene_logits)

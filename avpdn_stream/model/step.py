@@ -30,13 +30,16 @@ class Step(nn.Module):
         self.network = network
         self.dtype = torch.float32
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        """fp32 [batch, queries, 4 + classes]: xyxy as fractions of the picture, then scores."""
-        logits, cxcywh = self.network(self.normalise(pixels).to(self.dtype))
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        """The fields of `engine.base.Outputs`, in fp32. Without a scene head there is only one."""
+        logits, cxcywh, scene_logits = self.network(self.normalise(pixels).to(self.dtype))
         centre, size = cxcywh.split(2, 2)
         # A sigmoid would turn an overflow into a confident 0 or 1; the product makes it NaN.
         scores = logits.float().sigmoid() + logits.float() * 0
-        return torch.cat([centre - size / 2, centre + size / 2, scores], 2)
+        detections = torch.cat([centre - size / 2, centre + size / 2, scores], 2)
+        if scene_logits is None:
+            return (detections,)
+        return detections, scene_logits.float().softmax(1)
 
     def to_half(self) -> "Step":
         """Half precision for all but the box arithmetic."""

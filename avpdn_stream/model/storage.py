@@ -1,13 +1,14 @@
 """Networks to and from weights files."""
 
+import json
 from pathlib import Path
 
 from safetensors.torch import load_file, save
 
-from avpdn_stream.errors import AvpdnError, one_line
-from avpdn_stream.files import replacing
+from avpdn_stream.core.errors import AvpdnError, one_line
+from avpdn_stream.core.files import replacing
 from avpdn_stream.model.network import AVPDN
-from avpdn_stream.model.weights import ModelInfo, Weights
+from avpdn_stream.model.weights import CHECKSUM, ModelInfo, Weights, tensors_checksum
 
 
 def save_network(network: AVPDN, info: ModelInfo, path: Path) -> None:
@@ -16,8 +17,9 @@ def save_network(network: AVPDN, info: ModelInfo, path: Path) -> None:
         # Counters, and the rare batch-norm variance past fp16's range, keep their type.
         fits = tensor.is_floating_point() and tensor.half().isfinite().all()
         tensors[name] = (tensor.half() if fits else tensor).cpu().contiguous()
+    metadata = info.to_metadata() | {CHECKSUM: json.dumps(tensors_checksum(save(tensors)))}
     with replacing(path) as draft:
-        draft.write_bytes(save(tensors, info.to_metadata()))
+        draft.write_bytes(save(tensors, metadata))
 
 
 def load_network(weights: Weights) -> AVPDN:

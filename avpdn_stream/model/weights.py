@@ -5,15 +5,18 @@ Reading the metadata imports no torch, which is what makes a warm start on the C
 
 import hashlib
 import json
+import stat
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from avpdn_stream.errors import AvpdnError
+from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.model.architecture import Architecture
 
-FORMAT_VERSION = 2  # 1 had no int8_scales or trained_on
+# Format 2 had no checksum and no scene head. Format 1 also lacked int8_scales and trained_on.
+FORMAT_VERSION = 3
+CHECKSUM = "tensors_sha256"
 
 ByLayer = dict[str, list[float]]
 
@@ -51,6 +54,19 @@ class ModelInfo:
         )
 
 
+def tensors_checksum(content: bytes) -> str:
+    """The SHA-256 of all that follows the header of a safetensors file."""
+    start = 8 + int.from_bytes(content[:8], "little")
+    return hashlib.sha256(memoryview(content)[start:]).hexdigest()
+
+
+def _is_intact(content: bytes, metadata: dict[str, str]) -> bool:
+    if CHECKSUM in metadata:
+        return json.loads(metadata[CHECKSUM]) == tensors_checksum(content)
+    # A file from before the checksum ends in a batch norm's gains, which are never all zero.
+    return not content.endswith(bytes(64))
+
+
 @dataclass(frozen=True)
 class Weights:
     path: Path
@@ -60,9 +76,14 @@ class Weights:
     @classmethod
     def open(cls, path: Path) -> "Weights":
         try:
-            with path.open("rb") as file, safe_open(path, "numpy") as tensors:
-                info = ModelInfo.from_metadata(tensors.metadata() or {})
-                return cls(path, info, hashlib.file_digest(file, "sha256").hexdigest())
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise ValueError("it is not a file")
+            with safe_open(path, "numpy") as tensors:
+                metadata = tensors.metadata() or {}
+            info, content = ModelInfo.from_metadata(metadata), path.read_bytes()
+            if not _is_intact(content, metadata):
+                raise ValueError("it is damaged, as by a copy that stopped; copy it again")
+            return cls(path, info, hashlib.sha256(content).hexdigest())
         except OSError as error:
             raise AvpdnError(f"{path}: {error.strerror or error}") from error
         except KeyError as error:

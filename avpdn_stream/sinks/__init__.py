@@ -1,1 +1,1 @@
-"""One file per kind of output."""
+"""One file for each kind of output. `pipeline.SINKS` lists them."""

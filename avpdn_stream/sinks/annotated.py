@@ -5,24 +5,24 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import Empty, Full, Queue
+from typing import Self
 
 import av
 from PIL import Image
 
-from avpdn_stream.errors import AvpdnError
-from avpdn_stream.results import Result
+from avpdn_stream.core.errors import AvpdnError
+from avpdn_stream.core.records import Result
+from avpdn_stream.core.urls import RtspUrl, is_url
+from avpdn_stream.render.encoder import Encoder
+from avpdn_stream.render.overlay import draw_boxes, draw_notice, with_boxes
+from avpdn_stream.sinks.base import Run, Sink
 from avpdn_stream.sinks.paths import Writers
-from avpdn_stream.stream.feed import FROZEN, NO_SIGNAL, Feed
-from avpdn_stream.stream.observer import Observer
-from avpdn_stream.video.encoder import Encoder
-from avpdn_stream.video.overlay import draw_boxes, draw_notice
-from avpdn_stream.video.rtsp import RETRY_S, describe_error
-from avpdn_stream.video.urls import RtspUrl, is_url
-from avpdn_stream.video.yuv_overlay import with_boxes
+from avpdn_stream.stream.feed import FeedStatus
+from avpdn_stream.video.sources.rtsp import RETRY_S, describe_error
 
 NOTICE_INTERVAL_S = 0.2
 NICENESS = 4  # under half the share of a detection thread; much less would starve the pictures
@@ -47,24 +47,38 @@ def annotated(result: Result, notice: str | None = None) -> Image.Image | av.Vid
     return image
 
 
-class AnnotatedVideo:
+class AnnotatedVideo(Sink):
     """One feed to one target. A recording waits for its file; anything live skips frames."""
 
-    def __init__(self, target: str, feed: Feed, observer: Observer) -> None:
-        self.target, self.feed, self.observer = target.replace("{feed}", feed.name), feed, observer
+    @classmethod
+    def wanted(cls, run: Run) -> Iterable[Self]:
+        targets = run.settings.annotate_targets
+        return [cls(run, target, feed.name) for target in targets for feed in run.feeds()]
+
+    def __init__(self, run: Run, target: str, name: str) -> None:
+        super().__init__()
+        self.run, self.name, self.target = run, name, target.replace("{feed}", name)
         self.url = RtspUrl.parse(self.target) if is_url(target) else None
-        self.may_skip = feed.source.live or self.url is not None
+        self.may_skip = self.feed.live or self.url is not None
         self._waiting: Queue[Result] = Queue(2 if self.url else 8)
         self._closing = False
         self._error: Exception | None = None
         self._thread = threading.Thread(target=self._work, name="avpdn-annotate", daemon=True)
 
-    def __enter__(self) -> "AnnotatedVideo":
-        self._thread.start()
-        return self
+    @property
+    def feed(self) -> FeedStatus:
+        return next(feed for feed in self.run.feeds() if feed.name == self.name)
 
-    def __call__(self, result: Result) -> None:
-        while result.feed == self.feed.name:
+    def open(self) -> None:
+        self._thread.start()
+        self.callback(self._finish)
+
+    def write(self, results: Sequence[Result]) -> None:
+        for result in results:
+            self._put(result)
+
+    def _put(self, result: Result) -> None:
+        while result.feed == self.name:
             self._raise_if_failed()
             try:
                 return self._waiting.put(result, block=not self.may_skip, timeout=0.1)
@@ -72,9 +86,9 @@ class AnnotatedVideo:
                 if self.may_skip:
                     with suppress(Empty):
                         self._waiting.get_nowait()
-                        self.feed.not_annotated += 1
+                        self.run.observer.not_annotated(self.name)
 
-    def __exit__(self, *error: object) -> None:
+    def _finish(self) -> None:
         self._closing = True
         self._thread.join()
         self._raise_if_failed()
@@ -98,19 +112,21 @@ class AnnotatedVideo:
             self._error = error
 
     def _encoder(self, target: Path | RtspUrl) -> Encoder:
-        source = self.feed.source
-        return Encoder(target, interval_s=source.interval_s, pixel_aspect=source.pixel_aspect)
+        feed = self.feed
+        return Encoder(target, interval_s=feed.interval_s, pixel_aspect=feed.pixel_aspect)
 
     def _record(self) -> None:
-        def open_file(path: Path, owner: str | None) -> AbstractContextManager[Encoder]:
-            return self._encoder(path)
+        @contextmanager
+        def open_file(path: Path, owner: str | None) -> Iterator[Encoder]:
+            with self.run.files.writing(path) as place, self._encoder(place) as encoder:
+                yield encoder
 
         encoder = None
         with Writers(self.target, open_file) as files:
             for image, time_s in self._images():
-                encoder = files[self.feed.name]
+                encoder = files[self.name]
                 encoder.write(image, time_s)
-            if encoder and self.feed.source.live:  # its last frames may have been dropped
+            if encoder and self.feed.live:  # its last frames may have been dropped
                 encoder.end_s = max(encoder.end_s, self.feed.newest_time_s)
 
     def _publish(self, url: RtspUrl) -> None:
@@ -134,12 +150,12 @@ class AnnotatedVideo:
             try:
                 result = self._waiting.get(timeout=NOTICE_INTERVAL_S)
             except Empty:
-                if last and self.feed.source.live and self.feed.state == NO_SIGNAL:
+                if last and self.feed.live and self.feed.state == "no signal":
                     card = Image.new("RGB", last[0])
                     draw_notice(card, "NO SIGNAL")
                     yield card, last[1] + time.monotonic()
                 continue
             began, time_s = time.monotonic(), result.time_s or 0.0
             last = (result.width, result.height), time_s - began
-            yield annotated(result, "FROZEN" if self.feed.state == FROZEN else None), time_s
-            self.observer.stage("annotate", time.monotonic() - began)
+            yield annotated(result, "FROZEN" if result.frozen else None), time_s
+            self.run.observer.stage("annotate", time.monotonic() - began)

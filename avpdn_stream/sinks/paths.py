@@ -1,21 +1,26 @@
 """Output paths: `{feed}` and `{time}` in them, and the files that they must not replace."""
 
+import logging
 import re
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from avpdn_stream.errors import UsageError
-from avpdn_stream.files import check_output
+from avpdn_stream.core.errors import AvpdnError, UsageError
+from avpdn_stream.core.files import STANDARD_OUTPUT, check_folder, is_file_output
+from avpdn_stream.core.run_file import run_file_of
+from avpdn_stream.core.urls import RtspUrl, is_url
+from avpdn_stream.settings import Settings
+from avpdn_stream.video.sources.base import Source
 
 Writer = TypeVar("Writer")
 
-STANDARD_OUTPUT = "-"
 HOUR_S = 3600
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _FIELD = re.compile(r"\{\{|\{\w*\}")
+
+log = logging.getLogger(__name__)
 
 
 def fill(template: str, feed: str, unix_s: float) -> Path:
@@ -33,14 +38,6 @@ def has_field(template: str, name: str) -> bool:
     return f"{{{name}}}" in _FIELD.findall(template)
 
 
-def run_file_of(out: Path) -> Path | None:
-    """None beside standard output, a pipe or a device."""
-    streams = str(out) == STANDARD_OUTPUT or (out.exists() and not out.is_file())
-    if streams or out.parent == Path("/dev"):
-        return None
-    return out.with_name(f"{out.stem if out.suffix in _JSON_SUFFIXES else out.name}.run.json")
-
-
 def check_template(template: str) -> None:
     for field in _FIELD.findall(template):
         if field not in ("{{", "{feed}", "{time}"):
@@ -49,17 +46,95 @@ def check_template(template: str) -> None:
             )
 
 
-def check_outputs(outputs: Iterable[Path], inputs: Sequence[Path], *, overwrite: bool) -> None:
-    seen = set()
-    for path in outputs:
-        if path.resolve() in seen:
-            raise UsageError(f"{path}: two outputs would both be written there")
-        seen.add(path.resolve())
-        if str(path) == STANDARD_OUTPUT:
-            continue
-        if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
-            raise UsageError(f"{path}: is an input of this run, so it cannot be an output")
-        check_output(path, overwrite=overwrite)
+def planned_files(settings: Settings, sources: dict[str, Source]) -> list[Path]:
+    """The files with fixed names that a run would write. Outputs that make no sense are refused."""
+    if any(source.stills for source in sources.values()) and (settings.annotate or settings.events):
+        raise UsageError(
+            "--annotate and --events need a video; --fps makes one of a folder of images"
+        )
+    files = [target for target in settings.annotate_targets if not is_url(target)]
+    for target in settings.annotate_targets:
+        if len(sources) > 1 and not has_field(target, "feed"):
+            raise UsageError("with several sources, --annotate needs {feed} in its path or URL")
+        if is_url(target):
+            RtspUrl.parse(target)
+        elif not target.lower().endswith(".mp4"):
+            raise UsageError("--annotate takes a file that ends in .mp4, or an rtsp:// URL")
+    out, events = ([str(path)] if path else [] for path in (settings.out, settings.events))
+    if any(map(is_url, out + events)):
+        raise UsageError("--out and --events take a file or -, not a URL")
+    planned, now = list[Path](), time.time()
+    for template in out + events + files:
+        check_template(template)
+        if template != STANDARD_OUTPUT:
+            check_folder(fill(template, next(iter(sources)), now))
+        if not has_field(template, "time"):  # a timed path moves on to a free name
+            planned += dict.fromkeys(fill(template, name, now) for name in sources)
+    results = {fill(t, name, now) for t in out if not has_field(t, "time") for name in sources}
+    return [*planned, *filter(None, map(run_file_of, results))]
+
+
+class OutputFiles:
+    """Where a run's files are written, so that those it replaces survive until it has succeeded.
+
+    A run on recordings writes hidden drafts, which take their places together at the end. A live
+    run is read while it goes on, so it writes in place, and first moves the old files aside.
+    """
+
+    def __init__(self, planned: Sequence[Path], *, live: bool) -> None:
+        files = [path.resolve() for path in planned if is_file_output(path)]
+        self._live, self._open = live, set[Path]()
+        replaces = any(map(Path.exists, files))
+        label = "{0.stem}.previous{0.suffix}" if live else ".{0.stem}.partial{0.suffix}"
+        self._twin_of = {p: p.with_name(label.format(p)) for p in files if replaces}
+        for path, twin in self._twin_of.items():
+            while live and twin.exists():  # A killed run left it, and it may be the only copy.
+                twin = self._twin_of[path] = twin.with_stem(f"{twin.stem}_")
+            if live and path.exists():
+                path.replace(twin)
+
+    def place_for(self, path: Path) -> Path:
+        return path if self._live else self._twin_of.get(path.resolve(), path)
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yields the place to write that output to, which `check` watches for as long."""
+        place = self.place_for(path)
+        if not is_file_output(place):
+            yield place
+            return
+        place.touch()
+        self._open.add(place)
+        try:
+            yield place
+            self.check()
+        finally:
+            self._open.discard(place)
+
+    def check(self) -> None:
+        """Writes to a file that has been removed succeed, and are lost."""
+        for place in tuple(self._open):
+            if not place.exists():
+                raise AvpdnError(f"{place}: was removed during the run, so its content is lost")
+
+    def finish(self, *, whole: bool, empty: bool) -> None:
+        """`whole` says that the new files are complete, and `empty` that they hold no frame."""
+        twins = self._twin_of
+        if whole and not self._live:
+            for path in twins:  # An old `complete` must never stand beside new records.
+                if path.name.endswith(".run.json"):
+                    path.unlink(missing_ok=True)
+        for path, twin in twins.items():
+            if not twin.exists():
+                continue
+            if self._live and not (whole or empty):
+                log.warning("the earlier %s is kept as %s", path.name, twin)
+            elif whole != self._live:
+                twin.replace(path)
+            else:
+                twin.unlink()
+        if twins and not (whole or self._live):
+            log.warning("the run did not finish, so the earlier files stay as they were")
 
 
 class _Open(NamedTuple):
@@ -68,7 +143,7 @@ class _Open(NamedTuple):
     hour: float
 
 
-class Writers(Generic[Writer]):
+class Writers[Writer]:
     """The open writer for each feed. With `{time}`, a new one starts when the hour changes."""
 
     def __init__(

@@ -7,21 +7,23 @@ viewer thus sees fewer frames, never older ones, and nothing is drawn while nobo
 import base64
 import io
 import json
+import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 from threading import Condition, Lock
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from PIL import Image
 
-from avpdn_stream.results import Result
+from avpdn_stream.core.picture import on_host, whole
+from avpdn_stream.core.records import Result
+from avpdn_stream.render.overlay import draw_boxes
 from avpdn_stream.sinks.annotated import yield_to_detection
-from avpdn_stream.stream.feed import NO_SIGNAL, Feed
-from avpdn_stream.stream.web import Reply, Routes
-from avpdn_stream.video.overlay import draw_boxes
-from avpdn_stream.video.picture import on_host, whole
+from avpdn_stream.sinks.base import Run, Sink
+from avpdn_stream.sinks.web import Reply, Routes, serving
+from avpdn_stream.stream.feed import FeedStatus
 
 MAX_WIDTH, PAGE_WIDTH = 1280, 1920  # of one picture, and of a row of them
 HEARTBEAT_S = 0.25
@@ -32,15 +34,22 @@ _PAGE = {
     "/view.css": ("view.css", "text/css"),
 }
 
+log = logging.getLogger(__name__)
+
 
 class Shown(NamedTuple):
     serial: int
     result: Result
 
 
-class View:
-    def __init__(self, feeds: Sequence[Feed]) -> None:
-        self.feeds = feeds
+class View(Sink):
+    @classmethod
+    def wanted(cls, run: Run) -> Iterable[Self]:
+        return [] if run.settings.view is None else [cls(run)]
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run, feeds = run, run.feeds()
         self._width = min(MAX_WIDTH, PAGE_WIDTH / math.ceil(math.sqrt(len(feeds))))
         self._latest: dict[str, Shown] = {}
         self._serial = 0
@@ -48,10 +57,17 @@ class View:
         self._jpegs: dict[str, tuple[int, str]] = {}
         self._drawing = Lock()  # however many watch, each frame is drawn once, on one core
 
-    def __call__(self, result: Result) -> None:
+    def open(self) -> None:
+        self.run.urls["view"] = self.enter_context(
+            serving(str(self.run.settings.view), self.routes)
+        )
+        log.info("live view at %s", self.run.urls["view"])
+
+    def write(self, results: Sequence[Result]) -> None:
         with self._changed:
-            self._serial += 1
-            self._latest[result.feed] = Shown(self._serial, result)
+            for result in results:
+                self._serial += 1
+                self._latest[result.feed] = Shown(self._serial, result)
             self._changed.notify_all()
 
     @property
@@ -73,21 +89,21 @@ class View:
         fresh.sort(key=lambda shown: self._jpegs.get(shown.result.feed, (0,))[0])
         deadline = time.monotonic() + DRAWING_S
         jpegs = {s.result.feed: self._jpeg(s) for s in fresh if time.monotonic() < deadline}
-        feeds = [self._describe(f, latest.get(f.name), jpegs.get(f.name)) for f in self.feeds]
+        feeds = [self._describe(f, latest.get(f.name), jpegs.get(f.name)) for f in self.run.feeds()]
         return Reply(json.dumps({"serial": serial, "feeds": feeds}).encode(), "application/json")
 
-    def _describe(self, feed: Feed, shown: Shown | None, jpeg: str | None) -> dict[str, Any]:
+    def _describe(self, feed: FeedStatus, shown: Shown | None, jpeg: str | None) -> dict[str, Any]:
         about: dict[str, Any] = {
             "name": feed.name,
             "state": feed.state,
-            "alerts": feed.tracker.alerts,
+            "alerts": feed.alerts,
         }
-        if shown is None or about["state"] == NO_SIGNAL:
+        if shown is None or about["state"] == "no signal":
             return about
         result = shown.result
         about["frames_per_s"] = round(feed.frames_per_s, 1)
         about["polyp"] = any(box.confirmed for box in result.boxes)
-        about["aspect"] = feed.source.pixel_aspect * result.width / result.height
+        about["aspect"] = feed.pixel_aspect * result.width / result.height
         if jpeg:
             about["jpeg"] = jpeg
             if result.wall_time:
@@ -98,11 +114,10 @@ class View:
         serial, result = shown
         with self._drawing:
             if self._jpegs.get(result.feed, (0,))[0] < serial:
-                assert result.picture is not None
                 scale = min(1.0, self._width / result.width)
                 size = round(result.width * scale), max(2, round(result.height * scale))
                 image = Image.fromarray(
-                    on_host(result.picture.stretch(whole(result.picture), *size))
+                    on_host(result.picture.crop_and_resize(whole(result.picture), *size))
                 )
                 draw_boxes(image, result.boxes, scale)
                 image.save(jpeg := io.BytesIO(), "JPEG", quality=85)

@@ -1,1 +1,1 @@
-"""The moving parts of a run: feeds, threads, tracking and metrics."""
+"""The moving parts of a run: its feeds, its threads and the stages that each frame passes."""

@@ -1,85 +1,56 @@
-"""One named source in a run, with its counts and its state."""
+"""One named source in a run. Each of its counts has one writer; sinks get only snapshots."""
 
-import logging
+import math
 import time
-from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
+from avpdn_stream.core.errors import one_line
+from avpdn_stream.core.records import Result, Scene
+from avpdn_stream.core.sightings import Sightings
 
-from avpdn_stream.stream.tracking import Tracker
-from avpdn_stream.video.area_choice import AreaChooser
-from avpdn_stream.video.geometry import Rect
-from avpdn_stream.video.picture import AnyPixels, Frame, on_host
-from avpdn_stream.video.selection import Selection
-from avpdn_stream.video.source import Source
+if TYPE_CHECKING:  # `Detector` imports this package, and must work without pydantic or PyAV.
+    from avpdn_stream.core.run_file import Status
+    from avpdn_stream.video.sources.base import Source
 
-QUIET_S = 1.2  # without a result, before a feed has no signal
-FROZEN_S = 2.0
-# A starved encoder makes the blocks of a repeated picture pulse, by less than these levels.
-FROZEN_MEAN, FROZEN_PEAK = 1.2, 12
+QUIET_S = 1.2  # A feed that has given no result for this long has no signal.
 
-LIVE, FROZEN, NO_SIGNAL = "live", "frozen", "no signal"
-
-log = logging.getLogger(__name__)
+type State = Literal["live", "frozen", "no signal"]
 
 
-@dataclass(eq=False)
-class Feed:
-    name: str
-    source: Source
-    areas: AreaChooser
-    tracker: Tracker
-    selection: Selection
-    read: int = 0  # by the feed's own thread
-    discarded: int = 0  # under the inbox's lock
-    processed: int = 0  # this and the rest by the caller's thread
-    frames_with_boxes: int = 0
-    detections: int = 0
-    not_annotated: int = 0
-    error: str | None = None  # what ended this feed while others went on
+@dataclass(slots=True)
+class Intake:
+    """Written by the thread that decodes the feed."""
+
+    read: int = 0
     newest_time_s: float = 0.0
     read_to_end: bool = False
-    frozen: bool = False
-    last_frame_unix_s: float = 0.0
-    _complaint: str | None = None
-    _recent: deque[float] = field(default_factory=lambda: deque(maxlen=50))
-    _unchanged: tuple[NDArray[np.int16], float] | None = None  # a picture, and since when
+    error: str | None = None  # What ended this feed.
 
-    @property
-    def expected_frames(self) -> int | None:
-        frames = self.source.expected_frames
-        return frames and self.selection.count(frames, self.source.interval_s)
 
-    @property
-    def decoded(self) -> int:
-        return self.read + self.source.skipped
+class Tally:
+    """The stage that counts a feed's results, in the thread that iterates over the run."""
 
-    @property
-    def dropped(self) -> int:
-        return self.discarded + self.source.skipped
+    def __init__(self) -> None:
+        self.processed = self.frames_with_boxes = self.detections = 0
+        self.scenes = Counter[Scene | None]()
+        self.sightings, self.frozen = Sightings(), False
+        self._recent = deque[float](maxlen=50)
 
-    @property
-    def status(self) -> str:
-        """How this feed's results stand once the run is over."""
-        if self.error:
-            return "failed"
-        # Stopping a live feed is its normal end.
-        if not (self.source.live or (self.read_to_end and self.processed == self.read)):
-            return "interrupted"
-        return "damaged" if self.source.damage else "complete"
+    def __call__(self, result: Result) -> Result:
+        self.processed += 1
+        self.detections += len(result.boxes)
+        self.frames_with_boxes += bool(result.boxes)
+        self.scenes[result.scene] += 1
+        self.frozen = result.frozen
+        self._recent.append(time.monotonic())
+        return result
 
     @property
     def quiet_s(self) -> float:
-        """Since the last result: what counts is that the feed is examined, not just received."""
-        return time.monotonic() - self._recent[-1] if self._recent else float("inf")
-
-    @property
-    def state(self) -> str:
-        return NO_SIGNAL if self.quiet_s > QUIET_S else FROZEN if self.frozen else LIVE
+        """The time since the last result. A feed that is received but not examined is quiet."""
+        return time.monotonic() - self._recent[-1] if self._recent else math.inf
 
     @property
     def frames_per_s(self) -> float:
@@ -87,45 +58,112 @@ class Feed:
         recent = [moment for moment in tuple(self._recent) if now - moment < 2]
         return (len(recent) - 1) / (recent[-1] - recent[0] + 1e-9) if len(recent) > 1 else 0.0
 
-    def pass_over(self, frame: Frame, why: str) -> None:
-        """A frame that cannot be examined ends neither this feed nor any other."""
-        self.source.skipped += 1
-        if not self.source.live:
-            self.source.note_damage(f"{frame.file or f'frame {frame.index}'}: {why}")
-        elif why != self._complaint:
-            self._complaint = why
-            log.warning("feed %s: no signal: %s", self.name, why)
 
-    def count_result(self, boxes: int) -> None:
-        self.processed += 1
-        self.detections += boxes
-        self.frames_with_boxes += boxes > 0
-        self._recent.append(time.monotonic())
-        self.last_frame_unix_s = time.time()
+@dataclass(frozen=True, slots=True, kw_only=True)
+class FeedStatus:
+    """How a feed stands at one moment."""
 
-    def watch_for_freezing(self, pixels: AnyPixels, now: float) -> None:
-        """Looks at the picture area only: a clock beside it runs on when the picture stops."""
-        blocks = np.asarray(Image.fromarray(on_host(pixels)).reduce(8), np.int16)
-        if self._unchanged is None or self.quiet_s > QUIET_S or _moved(blocks, self._unchanged[0]):
-            self._unchanged = (blocks, now)
-        self.frozen = now - self._unchanged[1] >= FROZEN_S
+    name: str
+    source: str  # It holds no credentials.
+    path: str | None
+    fingerprint: str | None
+    live: bool
+    stills: bool
+    interval_s: float
+    pixel_aspect: float
+    decoder: str
+    fallbacks: list[str]
+    state: State
+    status: "Status"  # How its results would stand if the run ended now.
+    error: str | None
+    trouble: str | None  # Why a live feed has no signal, if that is known.
+    damage: list[str]
+    decoded: int
+    processed: int
+    dropped: int
+    decode_errors: int
+    reconnects: int
+    frames_with_boxes: int
+    detections: int
+    alerts: int
+    scenes: dict[Scene | None, int]
+    newest_time_s: float
+    quiet_s: float
+    frames_per_s: float
 
 
-def decoders_of(feeds: Sequence[Feed]) -> str:
-    return ", ".join(dict.fromkeys(feed.source.decoder for feed in feeds))
+class Feed:
+    def __init__(self, name: str, source: "Source") -> None:
+        self.name, self.source = name, source
+        self.intake, self.tally = Intake(), Tally()
+        self.discarded = 0  # Written under the inbox's lock.
+
+    def snapshot(self) -> FeedStatus:
+        source, intake, tally = self.source, self.intake, self.tally
+        error, quiet_s = intake.error, tally.quiet_s
+        status: Status = "damaged" if source.damage else "complete"
+        if source.live and not (error or intake.read):
+            error = (
+                f"feed {self.name}: {source.label} gave no frame: {source.trouble or 'no answer'}"
+            )
+        if error:
+            status = "failed"
+        elif not (source.live or (intake.read_to_end and tally.processed == intake.read)):
+            status = "interrupted"  # For a live feed, being stopped is the normal end.
+        return FeedStatus(
+            name=self.name,
+            source=source.label,
+            path=str(source.path.absolute()) if source.path else None,
+            fingerprint=source.fingerprint,
+            live=source.live,
+            stills=source.stills,
+            interval_s=source.interval_s,
+            pixel_aspect=source.pixel_aspect,
+            decoder=source.decoder,
+            fallbacks=list(source.fallbacks),
+            state="no signal" if quiet_s > QUIET_S else "frozen" if tally.frozen else "live",
+            status=status,
+            error=error,
+            trouble=source.trouble,
+            damage=list(source.damage),
+            decoded=intake.read + source.skipped,
+            processed=tally.processed,
+            dropped=self.discarded + source.skipped,
+            decode_errors=source.errors,
+            reconnects=source.reconnects,
+            frames_with_boxes=tally.frames_with_boxes,
+            detections=tally.detections,
+            alerts=tally.sightings.alerts,
+            scenes=dict(tally.scenes),
+            newest_time_s=intake.newest_time_s,
+            quiet_s=quiet_s,
+            frames_per_s=tally.frames_per_s,
+        )
 
 
-def _moved(blocks: NDArray[np.int16], before: NDArray[np.int16]) -> bool:
-    change = np.abs(blocks - before)
-    return bool(change.mean() > FROZEN_MEAN or change.max() > FROZEN_PEAK)
+def conclude(feeds: list[FeedStatus], error: BaseException | None) -> tuple["Status", str | None]:
+    """The status of these feeds' results together, and the cause of a failure."""
+    if isinstance(error, BrokenPipeError):
+        return "interrupted", None
+    if isinstance(error, Exception):
+        return "failed", one_line(error)
+    failed = [feed for feed in feeds if feed.error]
+    # A live feed that fails takes the run with it only if no feed gave a frame.
+    if failed and not (all(feed.live for feed in failed) and any(f.processed for f in feeds)):
+        return "failed", failed[-1].error
+    order = ("interrupted", "damaged", "complete", "failed")
+    status = min((feed.status for feed in feeds), key=order.index)
+    return status, failed[-1].error if status == "failed" else None
 
 
-@dataclass(slots=True)
-class Job:
-    """One frame on its way through the stages."""
+class Observer:
+    """Takes the measurements of a run's threads. This one ignores them, and `Metrics` keeps them."""
 
-    feed: Feed
-    frame: Frame
-    area: Rect
-    arrived: float  # these times are on the monotonic clock
-    queued: float
+    def stage(self, name: str, seconds: float) -> None: ...
+
+    def batch(self, size: int, waiting: int) -> None: ...
+
+    def not_annotated(self, feed: str) -> None: ...
+
+    def heartbeat(self) -> None:
+        """The loop that hands out results has turned, and did not wait in vain for the model."""

@@ -1,84 +1,140 @@
-"""The threads of a run: one for each feed, which decodes, and a few lanes, which detect."""
+"""The threads of a run: one for each feed, which decodes, and a few lanes, which run the model."""
 
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from threading import Condition, Event, Lock, Semaphore, Thread
-from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from avpdn_stream.core.errors import SourceError, UsageError
+from avpdn_stream.core.records import Result
 from avpdn_stream.engine.base import Engine
-from avpdn_stream.errors import SourceError, UsageError
-from avpdn_stream.stream.feed import Feed, Job
-from avpdn_stream.stream.inbox import Inbox
-from avpdn_stream.stream.observer import Observer
-from avpdn_stream.video.picture import AnyPixels
+from avpdn_stream.settings import Selection
+from avpdn_stream.stream.feed import Feed, Observer
+from avpdn_stream.video.roi import AreaChooser
 
 log = logging.getLogger(__name__)
 
 
-class Detected(NamedTuple):
-    job: Job
-    pixels: AnyPixels  # the model's input
-    output: NDArray[np.float32]
+class Inbox:
+    """Where decoded frames wait for the model. The feeds are served in turn.
+
+    A file waits for room, so it loses no frame. A live feed replaces its waiting frame.
+    """
+
+    def __init__(self, feeds: Sequence[Feed], room: int) -> None:
+        self._room = room  # For each file.
+        self._feeds = {feed.name: feed for feed in feeds}
+        self._waiting = {feed.name: deque[Result]() for feed in feeds}  # Next in turn comes first.
+        self.size, self.running, self.closed = 0, len(feeds), False
+        self._lock = Lock()
+        self._filled, self._emptied = Condition(self._lock), Condition(self._lock)
+
+    def put(self, feed: Feed, result: Result) -> None:
+        with self._lock:
+            waiting = self._waiting[feed.name]
+            while len(waiting) >= self._room and not self.closed:
+                self._emptied.wait()
+            if self.closed:
+                feed.discarded += 1
+            elif waiting and feed.source.live:
+                waiting[0] = result
+                feed.discarded += 1
+            else:
+                waiting.append(result)
+                self.size += 1
+                self._filled.notify()
+
+    def take(self, most: int) -> list[Result]:
+        """Waits for at least one frame. The list is empty once there will be no more."""
+        with self._lock:
+            self._filled.wait_for(lambda: self.size or self.closed or not self.running)
+            taken: list[Result] = []
+            while self.size and len(taken) < most:
+                name = next(name for name, waiting in self._waiting.items() if waiting)
+                waiting = self._waiting[name] = self._waiting.pop(name)
+                count = min(len(waiting), most - len(taken))
+                taken += [waiting.popleft() for _ in range(count)]
+                self.size -= count
+            self._emptied.notify_all()
+            return taken
+
+    def feed_ended(self) -> None:
+        with self._lock:
+            self.running -= 1
+            self._filled.notify_all()
+
+    def discard(self, results: Sequence[Result]) -> None:
+        with self._lock:
+            for result in results:
+                self._feeds[result.feed].discarded += 1
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            self._filled.notify_all()
+        self.discard(self.take(self.size))
+
+
+@dataclass(slots=True)
+class _Batch:
+    results: list[Result]
+    done: bool = False
 
 
 class Runner:
-    """Hands out frames in the order in which they were taken, whichever lane finishes first."""
+    """Hands out batches in the order in which they were taken, whichever lane finishes first."""
 
     def __init__(
-        self, feeds: Sequence[Feed], engine: Engine, input_size: int, observer: Observer
+        self,
+        feeds: dict[Feed, AreaChooser],
+        selection: Selection,
+        engine: Engine,
+        steps: dict[str, Callable[[list[Result]], None]],
+        observer: Observer,
     ) -> None:
-        self.engine, self.input_size, self.observer = engine, input_size, observer
-        self.inbox = Inbox(feeds, room=2 * max(engine.batch_size, engine.lanes))
+        """A lane takes each batch through the `steps`, which are timed under their names."""
+        self.selection, self.engine, self.steps, self.observer = selection, engine, steps, observer
+        self.inbox = Inbox([*feeds], room=2 * max(engine.batch_size, engine.lanes))
         self.finished = False
-        # Batches begun but not handed out. For a live feed, each one more would be delay.
+        # One for each batch that is begun but not handed out. On a live feed, spare ones are delay.
         self._permits = Semaphore(engine.lanes + (0 if any(f.source.live for f in feeds) else 4))
-        self._batches: deque[tuple[list[Job], Future[list[Detected]]]] = deque()
-        self._ready: deque[Detected] = deque()
+        self._batches = deque[_Batch]()
         self._taking, self._progress, self._stop = Lock(), Condition(), Event()
         self._error: BaseException | None = None
         self._lanes_running = engine.lanes
-        self._threads = [self._thread("decode", self._decode, feed) for feed in feeds]
+        self._threads = [self._thread("decode", self._decode, *each) for each in feeds.items()]
         self._threads += [self._thread("detect", self._detect) for _ in range(engine.lanes)]
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._batches)
 
     def start(self) -> None:
         for thread in self._threads:
             thread.start()
 
-    def next(self, timeout_s: float) -> Detected | None:
-        """None if nothing came in time, or once `finished`. Raises what any thread raised."""
-        if not self._ready:
-            with self._progress:
-                self._progress.wait_for(self._has_news, timeout_s)
-                if self._batches and self._batches[0][1].done():
-                    self._ready.extend(self._batches.popleft()[1].result())
-                    self._permits.release()
-                elif self._error:
-                    raise self._error
-                else:
-                    self.finished = not (self._lanes_running or self._batches)
-        return self._ready.popleft() if self._ready else None
+    def next(self, timeout_s: float) -> list[Result]:
+        """Is empty if nothing came in time, or once `finished`. Raises what any thread raised."""
+        with self._progress:
+            self._progress.wait_for(self._has_news, timeout_s)
+            if self._batches and self._batches[0].done:
+                self.observer.heartbeat()
+                self._permits.release()
+                return self._batches.popleft().results
+            if self._error:
+                raise self._error
+            if not self._batches:
+                self.observer.heartbeat()
+                self.finished = not self._lanes_running
+            return []
 
     def stop(self) -> None:
-        """Counts each frame still under way as dropped. `join` then waits for the threads."""
         self._stop.set()
         self.inbox.close()
         self._permits.release(self.engine.lanes)
-        with self._taking:
-            self.inbox.discard([job for jobs, _ in self._batches for job in jobs])
-            self.inbox.discard([detected.job for detected in self._ready])
+        with self._taking, self._progress:
+            self.inbox.discard([result for batch in self._batches for result in batch.results])
             self._batches.clear()
-            self._ready.clear()
 
     def join(self) -> None:
         for thread in self._threads:
@@ -88,9 +144,9 @@ class Runner:
     def _has_news(self) -> bool:
         if self._error:
             return True
-        return self._batches[0][1].done() if self._batches else not self._lanes_running
+        return self._batches[0].done if self._batches else not self._lanes_running
 
-    def _thread(self, name: str, work: Callable[..., None], *arguments: Feed) -> Thread:
+    def _thread(self, name: str, work: Callable[..., None], *arguments: object) -> Thread:
         def guarded() -> None:
             try:
                 work(*arguments)
@@ -101,53 +157,54 @@ class Runner:
 
         return Thread(target=guarded, name=f"avpdn-{name}", daemon=True)
 
-    def _decode(self, feed: Feed) -> None:
+    def _decode(self, feed: Feed, areas: AreaChooser) -> None:
+        source, intake, wanted = feed.source, feed.intake, self.selection
         try:
-            feed.areas.preview(feed.source.preview())
+            areas.preview(source.preview())
             asked = time.monotonic()
-            with closing(feed.source.frames(self._stop, feed.selection)) as frames:
-                for frame in frames:
-                    if self._stop.is_set() or feed.selection.ends_before(frame.time_s):
+            with closing(source.frames(self._stop, wanted)) as results:
+                for result in results:
+                    if self._stop.is_set() or wanted.ends_before(result.time_s):
                         break
-                    if not feed.selection.holds(frame.index, frame.time_s):
+                    if not wanted.holds(result.frame, result.time_s):
                         continue
                     try:
-                        area, arrived = feed.areas.area_of(frame.picture), frame.arrived or asked
-                    except UsageError as error:  # a fixed area, and a frame of another size
-                        feed.pass_over(frame, str(error))
+                        result.feed, result.roi = feed.name, areas.area_of(result.picture)
+                    except (
+                        UsageError
+                    ) as error:  # A fixed area lies outside a frame of another size.
+                        source.pass_over(result, str(error))
                         continue
-                    job = Job(feed, frame, area, arrived, time.monotonic())
-                    self.observer.stage("decode", job.queued - arrived)
-                    feed.read, feed.newest_time_s = feed.read + 1, frame.time_s or 0.0
-                    self.inbox.put(job)
+                    result.arrived, result.queued = result.arrived or asked, time.monotonic()
+                    decoding_s = result.queued - result.arrived
+                    if source.live:
+                        result.wall_time = datetime.fromtimestamp(time.time() - decoding_s, UTC)
+                    self.observer.stage("decode", decoding_s)
+                    intake.read, intake.newest_time_s = intake.read + 1, result.time_s or 0.0
+                    self.inbox.put(feed, result)
                     asked = time.monotonic()
-            feed.read_to_end = not self._stop.is_set()
-        except SourceError as error:
-            if not feed.source.live:
-                raise
-            feed.error = str(error)
-            if self.inbox.others_running:
+            intake.read_to_end = not self._stop.is_set()
+        except SourceError as error:  # The frames that were read are still examined.
+            intake.error = str(error)
+            if self.inbox.running > 1:
                 log.error("%s", error)
         self.inbox.feed_ended()
 
     def _detect(self) -> None:
-        side = self.input_size
         while self._permits.acquire():
-            future: Future[list[Detected]] = Future()
             with self._taking:
-                if not (jobs := self.inbox.take(self.engine.batch_size)):
+                if not (results := self.inbox.take(self.engine.batch_size)):
                     break
-                self._batches.append((jobs, future))
-            taken = time.monotonic()
-            pixels = [job.frame.picture.stretch(job.area, side, side) for job in jobs]
-            prepared = time.monotonic()
-            outputs = self.engine(pixels)
-            self.observer.stage("detect", time.monotonic() - prepared)
-            self.observer.stage("prepare", prepared - taken)
-            self.observer.stage("queue", taken - jobs[0].queued)
-            self.observer.batch(len(jobs))
+                self._batches.append(batch := _Batch(results))
+            began = time.monotonic()
+            self.observer.batch(len(results), self.inbox.size)
+            self.observer.stage("queue", began - results[0].queued)
+            for name, step in self.steps.items():
+                step(results)
+                self.observer.stage(name, (ended := time.monotonic()) - began)
+                began = ended
             with self._progress:
-                future.set_result(list(map(Detected, jobs, pixels, outputs)))
+                batch.done = True
                 self._progress.notify()
         self._permits.release()
         with self._progress:

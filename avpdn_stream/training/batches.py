@@ -1,73 +1,113 @@
-"""Scenes as tensors, and the stream of training batches."""
+"""The stream of training batches."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from typing import Self
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from avpdn_stream.training.composing import Composer
-from avpdn_stream.training.degrading import degrade
-from avpdn_stream.training.material import Material
-from avpdn_stream.training.randomness import seeded
+from avpdn_stream.model.architecture import SCENES
+from avpdn_stream.training.augment import scenes
+from avpdn_stream.training.augment.compose import Composer
+from avpdn_stream.training.augment.photometric import degrade
+from avpdn_stream.training.augment.sample import Polyp, Sample, chance, seeded
+from avpdn_stream.training.data import TrainingSet
+from avpdn_stream.training.distillation import Teacher
 from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.scene import Scene
-from avpdn_stream.training.teacher import Teacher
+
+BLANKS_PER_PHOTOGRAPH = 0.3
 
 
-class Target(NamedTuple):
-    cxcywh: Tensor  # [polyps, 4], as fractions of the picture
-    labels: Tensor  # [polyps]
+@dataclass(frozen=True)
+class Batch:
+    """Boxes are cxcywh, as fractions of the picture, and are padded with zeros."""
 
-
-class Batch(NamedTuple):
     pixels: Tensor  # uint8 [batch, size, size, 3]
-    masks: Tensor  # bool [batch, 1, size, size]
-    targets: list[Target]
-    taught: Tensor | None  # [batch, cells of P4 and P5, features]
+    masks: Tensor  # bool [batch, 2, size, size]: the polyps, and the ignored regions
+    boxes: Tensor  # [batch, slots, 4]: the ground truth
+    labels: Tensor  # [batch, slots]
+    counts: Sequence[int]  # The number of true boxes in each picture, which stays on the host.
+    ignored_boxes: Tensor  # [batch, slots, 4]: crowd and difficult labels
+    scenes: Tensor  # [batch]
+    teacher_features: Tensor | None = None  # [batch, cells of P4 and P5, features]
 
-    def to(self, device: str) -> "Batch":
-        targets = [Target(*(tensor.to(device) for tensor in target)) for target in self.targets]
-        taught = None if self.taught is None else self.taught.to(device)
-        return Batch(self.pixels.to(device), self.masks.to(device), targets, taught)
+    def to(self, device: str) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved = {name: v.to(device) for name, v in values.items() if isinstance(v, Tensor)}
+        return replace(self, **moved)  # type: ignore[arg-type]
 
 
 class TrainingBatches(Dataset[Batch]):
     """One process's part of each batch. A picture depends only on the seed, step and position."""
 
     def __init__(
-        self, material: Material, recipe: Recipe, teacher: Teacher | None, positions: range
+        self, data: TrainingSet, recipe: Recipe, teacher: Teacher | None, positions: range
     ) -> None:
-        self.material, self.recipe = material, recipe
+        self.data, self.recipe = data, recipe
         self.teacher, self.positions = teacher, positions
 
     def __getitem__(self, step: int) -> Batch:
-        architecture, without = self.recipe.architecture, self.recipe.without
+        architecture = self.recipe.architecture
         side = architecture.input_size
-        pixels, masks, targets, taught = [], [], [], []
+        pixels, masks, true, ignored, scene_numbers, features = [], [], [], [], [], []
         for position in self.positions:
             with seeded(self.recipe.seed, step, position):
-                scene = Composer(self._draw, without).compose(side)
-                polyps = [(polyp, box) for polyp in scene.polyps if (box := polyp.box)]
-                image = degrade(pil_to_tensor(scene.image), without, has_polyp=bool(polyps))
+                scene, sample = self._compose(side)
+                polyps = [polyp for polyp in sample.polyps if polyp.box]
+                image = pil_to_tensor(sample.image)
+                image = degrade(image, self.recipe.without, has_polyp=bool(polyps))
             pixels.append(image.permute(1, 2, 0))
-            masks.append(torch.zeros(1, side, side, dtype=torch.bool))
-            for polyp, _ in polyps:
-                masks[-1] |= pil_to_tensor(polyp.mask) > 0
-            xyxy = torch.tensor([box for _, box in polyps]).view(-1, 4) / side
-            labels = [self.material.class_of(polyp.name) for polyp, _ in polyps]
-            targets.append(Target(box_convert(xyxy, "xyxy", "cxcywh"), torch.tensor(labels).long()))
+            masks.append(torch.zeros(2, side, side, dtype=torch.bool))
+            for polyp in polyps:
+                masks[-1][int(polyp.ignored)] |= pil_to_tensor(polyp.mask)[0] > 0
+            true.append([polyp for polyp in polyps if not polyp.ignored])
+            ignored.append([polyp for polyp in polyps if polyp.ignored])
+            scene_numbers.append(SCENES.index(scene))
             if self.teacher:
-                taught.append(self.teacher.lesson(scene.origin, architecture.level_sides[1:]))
-        lessons = torch.stack(taught) if taught else None
-        return Batch(torch.stack(pixels), torch.stack(masks), targets, lessons)
-
-    def _draw(self) -> Scene:
-        (example, picture), side = self.material.draw(), self.recipe.scene_side
-        origin = (
-            self.teacher.origin(example, side) if self.teacher else Image.new("I", (side, side))
+                features.append(self.teacher.features(sample.origin, architecture.level_sides[1:]))
+        labels = [torch.tensor([self.data.class_of(p.name) for p in each]).long() for each in true]
+        return Batch(
+            torch.stack(pixels),
+            torch.stack(masks),
+            _padded_boxes(true, side),
+            _padded(labels),
+            list(map(len, true)),
+            _padded_boxes(ignored, side),
+            torch.tensor(scene_numbers),
+            torch.stack(features) if features else None,
         )
-        return Scene(*picture, origin)
+
+    def _compose(self, side: int) -> tuple[str, Sample]:
+        without, outside = self.recipe.without, self.data.share_outside
+        if outside and chance(outside):
+            room = Composer(partial(self._draw, "outside"), without).room(side)
+            return "outside", scenes.on_screen(scenes.as_room(room), opening=0.65)
+        if outside and chance(outside * BLANKS_PER_PHOTOGRAPH):
+            return "blank", scenes.blank_screen(side)
+        sample = Composer(partial(self._draw, "inside"), without).compose(side)
+        if "procedure" not in without:
+            sample = scenes.on_screen(scenes.as_examined(sample), opening=0.15)
+        return "inside", sample
+
+    def _draw(self, scene: str) -> Sample:
+        (example, picture), side = self.data.draw(scene), self.recipe.sample_side
+        if self.teacher and scene == "inside":
+            return Sample(*picture, self.teacher.origin(example, side))
+        return Sample(*picture, Image.new("I", (side, side)))
+
+
+def _padded(rows: list[Tensor]) -> Tensor:
+    """There is always at least one slot, so that no reduction is over nothing."""
+    return pad_sequence([*rows, rows[0].new_zeros(1, *rows[0].shape[1:])], batch_first=True)[:-1]
+
+
+def _padded_boxes(pictures: list[list[Polyp]], side: int) -> Tensor:
+    xyxy = [torch.tensor([polyp.box for polyp in each]).view(-1, 4) / side for each in pictures]
+    return box_convert(_padded(xyxy), "xyxy", "cxcywh")

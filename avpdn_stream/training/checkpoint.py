@@ -9,9 +9,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from avpdn_stream.errors import UsageError
-from avpdn_stream.files import replacing
-from avpdn_stream.training.outputs import checkpoint_of
+from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.files import replacing
+from avpdn_stream.core.tables import write_table
+from avpdn_stream.evaluation.plotting import panels
+from avpdn_stream.training.outputs import checkpoint_of, curve_files
 
 
 @dataclass
@@ -46,3 +48,15 @@ def load_checkpoint(
     if not overwrite:
         raise UsageError(f"{path}: {why}; give --overwrite to start again")
     return Progress(plan), None
+
+
+def write_curves(out: Path, history: list[dict[str, float]]) -> None:
+    table, plot = curve_files(out)
+    with replacing(table) as draft:
+        write_table(draft, list(history[0]), [list(row.values()) for row in history])
+    with panels(plot, 2) as both:
+        for axes, key, title in zip(
+            both, ("loss", "ap50"), ("loss", "held-back AP50"), strict=True
+        ):
+            axes.plot([row["step"] for row in history], [row[key] for row in history], ".-")
+            axes.set(xlabel="step", ylabel=title)

@@ -3,26 +3,24 @@
 import math
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
 
 import torch
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 
-from avpdn_stream.errors import AvpdnError, UsageError
+from avpdn_stream.core.errors import AvpdnError, UsageError
+from avpdn_stream.core.installation import find_weights
 from avpdn_stream.model.network import AVPDN
 from avpdn_stream.model.step import Normalise
-from avpdn_stream.model.weights import ModelInfo
+from avpdn_stream.model.weights import ModelInfo, Weights
+from avpdn_stream.training.augment.photometric import mix_styles
 from avpdn_stream.training.batches import Batch
-from avpdn_stream.training.group import Group
-from avpdn_stream.training.loss import Loss
+from avpdn_stream.training.criterion import Criterion
+from avpdn_stream.training.distillation import WeightsTeacher
+from avpdn_stream.training.distributed import Group
 from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.restyling import mix_styles
-from avpdn_stream.training.speed import (
-    choose_precision,
-    keep_gradients_dense,
-    keep_slow_convolutions_in_fp32,
-)
 
 FINAL_RATE = 0.02  # of the peak
 
@@ -31,11 +29,18 @@ class Objective(nn.Module):
     def __init__(self, network: AVPDN, info: ModelInfo, recipe: Recipe) -> None:
         super().__init__()
         self.normalise, self.network = Normalise(info), network
-        self.loss = Loss(recipe, len(info.classes))
+        self.loss = Criterion(recipe, len(info.classes))
+        self.teacher, self.distillation_weight = None, recipe.distillation_weight
+        if recipe.distil_from:
+            weights = Weights.open(find_weights(recipe.distil_from))
+            self.teacher = WeightsTeacher(weights, recipe.architecture)
 
     def forward(self, batch: Batch) -> Tensor:
-        memory = self.network.encode(self.normalise(batch.pixels))
-        return self.loss(self.network.decoder, memory, batch)
+        encoded, decoder = self.network.encode(self.normalise(batch.pixels)), self.network.decoder
+        loss = self.loss(decoder, encoded, batch)
+        if self.teacher is not None:
+            loss = loss + self.distillation_weight * self.teacher(decoder, encoded, batch.pixels)
+        return loss
 
 
 class Learner:
@@ -132,3 +137,40 @@ def _make_optimiser(objective: Objective, recipe: Recipe) -> torch.optim.Optimiz
         [{"params": p, "peak": rate, "weight_decay": decay} for (rate, decay), p in groups.items()],
         fused=True,
     )
+
+
+def choose_precision(request: str, device: str) -> torch.dtype:
+    if request != "auto":
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[request]
+    if device == "cpu":
+        return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+    native = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float16
+
+
+def keep_slow_convolutions_in_fp32(network: nn.Module) -> None:
+    """oneDNN has no fast bf16 backward pass for strided or 5x5 depthwise convolutions."""
+    for conv in network.modules():
+        if not isinstance(conv, nn.Conv2d) or not conv.weight.requires_grad:
+            continue
+        if conv.groups == conv.in_channels and (
+            conv.stride != (1, 1) or conv.kernel_size != (3, 3)
+        ):
+            conv.forward = partial(_in_fp32, conv)  # type: ignore[method-assign]
+
+
+def _in_fp32(conv: nn.Module, x: Tensor) -> Tensor:
+    with torch.autocast("cpu", enabled=False):
+        return type(conv).forward(conv, x.float()).to(x.dtype)
+
+
+def keep_gradients_dense(network: nn.Module) -> None:
+    """A concatenation hands back strided gradients, on which the CPU's batch norm is 5x slower."""
+
+    def densify(_norm: nn.Module, _inputs: object, output: Tensor) -> None:
+        if output.requires_grad:
+            output.register_hook(partial(Tensor.contiguous, memory_format=torch.channels_last))
+
+    for norm in network.modules():
+        if isinstance(norm, nn.BatchNorm2d):
+            norm.register_forward_hook(densify)

@@ -13,23 +13,21 @@ import torch
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.model.storage import save_network
-from avpdn_stream.training import teacher as teaching
+from avpdn_stream.training import distillation
 from avpdn_stream.training.batches import TrainingBatches
-from avpdn_stream.training.calibration import calibrate
-from avpdn_stream.training.checkpoint import load_checkpoint, save_checkpoint
-from avpdn_stream.training.curves import write_curves
-from avpdn_stream.training.group import Group
-from avpdn_stream.training.held_back import choose_threshold, score_held_back
+from avpdn_stream.training.checkpoint import load_checkpoint, save_checkpoint, write_curves
+from avpdn_stream.training.data import TrainingSet
+from avpdn_stream.training.distributed import Group
 from avpdn_stream.training.learner import Learner
-from avpdn_stream.training.material import Material
 from avpdn_stream.training.outputs import checkpoint_of
 from avpdn_stream.training.recipe import Recipe
 from avpdn_stream.training.starting import start_from
+from avpdn_stream.training.validation import calibrate, choose_threshold, validate
 
 REPORTS = 10  # in a run: each scores the held-back frames and writes the weights
-STEPS_PER_REPORT = (50, 1000)  # at least, and at most
+STEPS_PER_REPORT = (50, 4000)  # at least, and at most
 CHECKPOINT_S = 60.0
 
 log = logging.getLogger(__name__)
@@ -51,20 +49,20 @@ class Training:
     ) -> None:
         self.recipe, self.out, self.group, self.budget_s = recipe, out, group, budget_s
         self.positions = group.positions(recipe.batch_size)
-        self.material = material = Material(recipe, data_root)
-        if recipe.teacher_weight and material.frames > teaching.MAX_FRAMES:
-            raise UsageError(f"teacher_weight is for at most {teaching.MAX_FRAMES} frames")
-        self.steps = recipe.steps_for(material.frames)
-        plan = material.plan(recipe)
+        self.data = data = TrainingSet(recipe, data_root)
+        if recipe.teacher_weight and data.frames > distillation.MAX_FRAMES:
+            raise UsageError(f"teacher_weight is for at most {distillation.MAX_FRAMES} frames")
+        self.steps = recipe.steps_for(data.frames)
+        plan = data.plan(recipe)
         found = load_checkpoint(out, plan, overwrite=overwrite) if group.leads else None
         found = group.from_leader(found)
         assert found is not None
         self.progress, state = found
 
         torch.manual_seed(recipe.seed)
-        network, info = start_from(recipe, material.classes)
+        network, info = start_from(recipe, data.classes)
         self.info = replace(
-            info, trained_on=tuple(dict.fromkeys((*info.trained_on, *material.digests)))
+            info, trained_on=tuple(dict.fromkeys((*info.trained_on, *data.digests)))
         )
         self.learner = Learner(network, self.info, recipe, group)
         if state:
@@ -115,20 +113,20 @@ class Training:
         """After a run that came to the end."""
         if self.group.leads:
             if int8:
-                calibrate(self.out, self.material.held)
+                calibrate(self.out, self.data.held)
             checkpoint_of(self.out).unlink()
 
     def _loader(self, workers: int | None) -> DataLoader:  # type: ignore[type-arg]
         recipe, group, teacher = self.recipe, self.group, None
         if recipe.teacher_weight and self.done < 1:
-            examples = self.material.readable(self.material.examples())
+            examples = self.data.readable(self.data.examples())
             log.info("showing %d frames to the teacher", len(examples))
-            seen = teaching.look_at(examples, recipe.scene_side, group.device)
-            teacher = teaching.Teacher(examples, seen)
+            seen = distillation.look_at(examples, recipe.sample_side, group.device)
+            teacher = distillation.Teacher(examples, seen)
         if workers is None:
             cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
             workers = 0 if group.device == "cpu" else min(12, cores)
-        batches = TrainingBatches(self.material, recipe, teacher, self.positions)
+        batches = TrainingBatches(self.data, recipe, teacher, self.positions)
         steps = range(self.progress.step, self.steps)
         return DataLoader(
             batches,
@@ -147,7 +145,7 @@ class Training:
     def _report(self) -> None:
         progress, network = self.progress, self.learner.average
         if self.group.leads:
-            metrics = score_held_back(network, self.info, self.material.held)
+            metrics = validate(network, self.info, self.data.held)
             row = {
                 "step": progress.step,
                 "minutes": round(progress.seconds / 60, 1),

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from avpdn_stream.errors import UsageError
-from avpdn_stream.files import check_folder, check_output, replacing
-from avpdn_stream.training.recipe import Recipe
-from avpdn_stream.training.starting_point import init_paths
+from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.files import check_folder, check_outputs, replacing
+from avpdn_stream.training.recipe import Recipe, init_paths
 
 
 def _beside(out: Path, ending: str) -> Path:
@@ -23,13 +22,11 @@ def curve_files(out: Path) -> tuple[Path, Path]:
     return _beside(out, ".curves.csv"), _beside(out, ".curves.png")
 
 
-def check_outputs(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
+def check_weights_output(out: Path, recipe: Recipe, *, overwrite: bool) -> None:
     if out.suffix == ".checkpoint" or str(out) == "-" or not out.name:
         raise UsageError(f"{out}: --out must be a file such as weights.safetensors")
-    if out.exists() and any(map(out.samefile, init_paths(recipe))):
-        raise UsageError(f"{out}: is what the run starts from, so it cannot be its output")
-    for path in (out, *curve_files(out)):
-        check_output(path, overwrite=overwrite or checkpoint_of(out).exists())
+    resumes = checkpoint_of(out).exists()
+    check_outputs([out, *curve_files(out)], init_paths(recipe), overwrite=overwrite or resumes)
 
 
 def claim_folder(

@@ -3,16 +3,17 @@
 import math
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.installation import PRESETS, RECIPES, find_weights
 from avpdn_stream.model.architecture import Architecture
-from avpdn_stream.resources import PRESETS, RECIPES
+from avpdn_stream.model.weights import Weights
 
 AUGMENTATIONS = (
-    *("mosaic", "paste", "pinch", "bend", "polyp-free crop"),
+    *("mosaic", "paste", "flat", "pinch", "bend", "polyp-free crop", "procedure"),
     *("palette", "light", "colour", "blur", "compression"),
 )
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
@@ -24,6 +25,7 @@ class DataShare:
     folder: str = "."  # below the data root
     share: float = 1.0  # of the pictures drawn, relative to the other data sets
     resplit: str = ""  # train:test:val, in place of the data set's own splits
+    scene: str = "inside"  # "outside" for pictures of the room, which need no labels
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,7 @@ class Recipe:
     architecture: Architecture
     data: tuple[DataShare, ...]
     test: tuple[TestSet, ...] = ()
+    validation: tuple[TestSet, ...] = ()  # scored with the held-back part of `data`
     steps: int = 0
     epochs: float = 0  # in place of steps
     terms: str = ""  # of use, stored in the weights
@@ -63,7 +66,11 @@ class Recipe:
     l1_weight: float = 5.0
     giou_weight: float = 2.0
     mask_weight: float = 2.0
-    teacher_weight: float = 0.0
+    teacher_weight: float = 0.0  # of the distillation from DINOv2
+    distil_from: str = ""  # AVPDN weights, by name or path
+    distillation_weight: float = 5.0
+    hard_negative_weight: float = 0.0
+    iou_power: float = 1.0  # A matched query learns its IoU, to this power, as its score.
 
     def __post_init__(self) -> None:
         owners: list[Any] = [self, *self.data, *self.test]
@@ -85,9 +92,13 @@ class Recipe:
                     raise ValueError(f"{value!r} is not one of {', '.join(known)}")
 
     @property
-    def scene_side(self) -> int:
+    def sample_side(self) -> int:
         """Larger than the input where the sources allow, so that crops keep their detail."""
         return max(384, self.architecture.input_size)
+
+    @property
+    def learns_scene(self) -> bool:
+        return any(share.scene == "outside" and share.share for share in self.data)
 
     def steps_for(self, frames: int) -> int:
         return self.steps or math.ceil(self.epochs * frames / self.batch_size)
@@ -110,6 +121,7 @@ def load_recipe(name_or_path: str) -> Recipe:
         architecture = load_architecture(settings.pop("preset"), **settings.pop("architecture", {}))
         data = tuple(DataShare(**entry) for entry in settings.pop("data", [{}]))
         test = tuple(TestSet(**entry) for entry in settings.pop("test", []))
+        settings["validation"] = tuple(TestSet(**e) for e in settings.pop("validation", []))
         if isinstance(init := settings.get("init"), str):
             settings["init"] = [init] if init else []
         return Recipe(architecture=architecture, data=data, test=test, **settings)
@@ -125,3 +137,26 @@ def _read(name_or_path: str, shipped: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UsageError(f"{name_or_path} is neither a file nor one of {', '.join(known)}")
     return tomllib.loads(path.read_text("utf-8-sig"))
+
+
+def init_paths(recipe: Recipe) -> list[Path]:
+    return list(map(find_weights, recipe.init))
+
+
+def is_rtdetr(path: Path) -> bool:
+    beside_config = path.name == "model.safetensors" and path.with_name("config.json").is_file()
+    return path.is_dir() or beside_config
+
+
+def with_init(recipe: Recipe, *, free: bool) -> Recipe:
+    """A `free` recipe takes its architecture from the weights, or the paper's for RT-DETR."""
+    if not recipe.init:
+        return recipe
+    architecture, *_ = (  # each is opened, so that a wrong one is refused now
+        load_architecture("avpdn-r50") if is_rtdetr(path) else Weights.open(path).info.architecture
+        for path in init_paths(recipe)
+    )
+    if not free or architecture == recipe.architecture:
+        return recipe
+    same_backbone = architecture.backbone == recipe.architecture.backbone
+    return replace(recipe, architecture=architecture, frozen=recipe.frozen if same_backbone else ())

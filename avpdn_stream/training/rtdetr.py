@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from avpdn_stream.errors import AvpdnError, UsageError, one_line
+from avpdn_stream.core.errors import AvpdnError, UsageError, one_line
 from avpdn_stream.model.architecture import Architecture
 
 Rename = tuple[str, str | Callable[[re.Match[str]], str]]

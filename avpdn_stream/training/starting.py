@@ -9,13 +9,12 @@ from pathlib import Path
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 
-from avpdn_stream.errors import UsageError
+from avpdn_stream.core.errors import UsageError
 from avpdn_stream.model.network import AVPDN
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import ModelInfo, Weights
-from avpdn_stream.training.recipe import Recipe
+from avpdn_stream.training.recipe import Recipe, init_paths, is_rtdetr
 from avpdn_stream.training.rtdetr import read_rtdetr
-from avpdn_stream.training.starting_point import init_paths, is_rtdetr
 
 _PER_CLASS = re.compile(r".*\.score\.(weight|bias)|decoder\.label_embedding\.weight")
 
@@ -78,7 +77,7 @@ def _take(
     }
     for name, ours in state.items():
         theirs = tensors.get(name)
-        if theirs is None and (name.startswith("afe.") or name.endswith("num_batches_tracked")):
+        if theirs is None and (name.startswith(("afe.", "scene_head.")) or "num_batches" in name):
             continue
         if theirs is not None and _PER_CLASS.fullmatch(name) and theirs.shape[1:] == ours.shape[1:]:
             ours[[*rows]] = theirs[[*rows.values()]].to(ours.dtype)

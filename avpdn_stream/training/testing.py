@@ -1,14 +1,18 @@
 """Scores finished weights on a recipe's test sets, as `eval` would."""
 
+import math
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from avpdn_stream.core.errors import AvpdnError, UsageError
+from avpdn_stream.core.tables import aligned
 from avpdn_stream.datasets.opening import open_data_set
-from avpdn_stream.errors import AvpdnError, UsageError
 from avpdn_stream.evaluation.origin import Origin
+from avpdn_stream.evaluation.reporting import ROWS, figure
 from avpdn_stream.evaluation.scoring import Evaluation, Truth, evaluate
 from avpdn_stream.settings import Settings
-from avpdn_stream.training.material import open_share
+from avpdn_stream.training.data import open_share
 from avpdn_stream.training.recipe import Recipe
 
 
@@ -35,3 +39,34 @@ def score_weights(
     precision = "fp32" if device == "cpu" else "auto"
     origin = Detecting(Settings(weights=weights, device=device, precision=precision))
     return [evaluate(truth, origin, any_class=recipe.any_class) for truth in truths], origin
+
+
+_SWITCH_OF = {
+    "cs": "channel_shuffle",
+    "dsa": "dense_attention",
+    "ssa": "sparse_attention",
+    "saci": "saci",
+}
+
+
+def recipe_for(row: str, recipe: Recipe) -> Recipe:
+    """`row` is none, all, or parts joined by +."""
+    switches = {name: row == "all" or part in row.split("+") for part, name in _SWITCH_OF.items()}
+    return replace(recipe, architecture=replace(recipe.architecture, **switches))  # type: ignore[arg-type]
+
+
+def compare(rows: dict[str, list[Evaluation]]) -> str:
+    """A table for each test set. A gain's interval comes from the same draws for both rows."""
+    keys, tables = ("ap50", "precision", "recall", "f1"), []
+    for evaluations in zip(*rows.values(), strict=True):
+        first = evaluations[0]
+        lines = [
+            [first.name, *(ROWS[key][0] for key in keys), f"AP50 less that of {next(iter(rows))}"]
+        ]
+        for row, each in zip(rows, evaluations, strict=True):
+            cells = [figure(each.values[key], each.draws.get(key), ".3f") for key in keys]
+            gain = math.nan if each is first else each.values["ap50"] - first.values["ap50"]
+            draws = each.draws["ap50"] - first.draws["ap50"] if each.draws else None
+            lines.append([row, *cells, figure(gain, draws, "+.3f")])
+        tables.append(aligned(lines))
+    return "\n\n".join(tables)

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from avpdn_stream.cache import cached
-from avpdn_stream.video.geometry import Pixels, Rect
-from avpdn_stream.video.stills import Still
+from avpdn_stream.core.boxes import Pixels, Rect
+from avpdn_stream.core.cache import cached
+from avpdn_stream.video.pictures.still import Still
 
 RATE, CLIP_FRAMES = 25, 100
 _SIDE, _VIEW = 720, 520  # of the drawn wall, and of the part of it in view
@@ -71,7 +71,7 @@ def synthetic_frames(width: int, height: int, count: int, *, grain: int = 0) -> 
 def sample_pictures(side: int) -> list[Pixels]:
     """Five different ones, which is not a size that a graph is captured for."""
     frames = list(synthetic_frames(480, 270, 50))[::10]
-    return [Still.of(frame).stretch(picture_area(480, 270), side, side) for frame in frames]
+    return [Still(frame).crop_and_resize(picture_area(480, 270), side, side) for frame in frames]
 
 
 def write_synthetic_clip(

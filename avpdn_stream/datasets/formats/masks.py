@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 from scipy import ndimage
 
+from avpdn_stream.core.errors import SourceError
 from avpdn_stream.datasets.labels import SPECK, Label, LabelError, Size, check_size
-from avpdn_stream.errors import SourceError
-from avpdn_stream.video.stills import Still
+from avpdn_stream.video.pictures.still import open_image
 
 STRAY_PIXELS = 9
 
 
 def read_mask(path: Path, size: Size) -> list[Label]:
     try:
-        image = Still.open(path).image
+        image = open_image(path)
         check_size(*image.size, size)
     except SourceError as error:
         raise LabelError(str(error)) from error

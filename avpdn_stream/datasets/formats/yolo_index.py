@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import yaml
 
+from avpdn_stream.core.errors import one_line
 from avpdn_stream.datasets.labels import LabelError
 from avpdn_stream.datasets.tree import Tree
-from avpdn_stream.errors import one_line
 
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names")
 

@@ -1,0 +1,1 @@
+"""The types and file handling that every other folder shares."""

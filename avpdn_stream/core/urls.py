@@ -1,0 +1,76 @@
+"""RTSP URLs, whose secrets must reach the server and nothing else."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from urllib.parse import quote, urlsplit
+
+from avpdn_stream.core.errors import UsageError
+
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+# Some cameras take the password in the path: /user=admin&password=secret&channel=1
+_SECRET_IN_PATH = re.compile(r"(pass|pw|token|key|secret|auth)\w*=.*", re.IGNORECASE | re.DOTALL)
+
+
+def is_url(text: str) -> bool:
+    return "://" in text or bool(_VARIABLE.fullmatch(text))
+
+
+@dataclass(frozen=True)
+class RtspUrl:
+    shown: str  # without user, password or query
+    secret: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "RtspUrl":
+        """`${NAME}` stands for that environment variable. No error repeats any of the URL."""
+        if whole := _VARIABLE.fullmatch(text):
+            text = _from_environment(whole)
+        if not text.lower().startswith(("rtsp://", "rtsps://")):
+            raise UsageError("a URL must start with rtsp:// or rtsps://, after any NAME=")
+        shown = _without_secrets(text)
+        if shown is None:
+            raise UsageError(
+                "a URL is not of the form rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH; "
+                "percent-encode a password (%40 for @, %23 for #, %2F for /, %3F for ?), "
+                "or put it in the environment and write ${NAME}"
+            )
+        return cls(shown, _expanded(text))
+
+
+def _expanded(text: str) -> str:
+    """Values are percent-encoded in the user, the password and the query, and nowhere else."""
+
+    def expand(part: str, safe: str | None = None) -> str:
+        if safe is None:
+            return _VARIABLE.sub(_from_environment, part)
+        return _VARIABLE.sub(lambda match: quote(_from_environment(match), safe), part)
+
+    parts = urlsplit(text)
+    credentials, at, host = parts.netloc.rpartition("@")
+    netloc = expand(credentials, "" if ":" in credentials else ":") + at + expand(host)
+    return parts._replace(
+        netloc=netloc, path=expand(parts.path), query=expand(parts.query, "")
+    ).geturl()
+
+
+def _without_secrets(text: str) -> str | None:
+    try:
+        parts = urlsplit(text)
+        if "${" not in parts.netloc.rpartition("@")[2]:
+            _ = parts.port
+    except ValueError:
+        return None
+    # A later @ means that a bare / ? or # has cut the password short, and part of it would show.
+    if not parts.hostname or "@" in parts.path + parts.fragment + parts.query * (
+        "@" not in parts.netloc
+    ):
+        return None
+    path = _SECRET_IN_PATH.sub(r"\1=...", parts.path)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
+
+
+def _from_environment(match: re.Match[str]) -> str:
+    if match[1] not in os.environ:
+        raise UsageError(f"a URL needs the environment variable {match[1]}, which is not set")
+    return os.environ[match[1]]

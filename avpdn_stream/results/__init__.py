@@ -1,0 +1,1 @@
+"""Stored results: reading, exporting and reporting on them."""

@@ -1,1 +1,0 @@
-"""Work on stored results, without the model: reports and annotated video."""

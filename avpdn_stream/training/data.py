@@ -1,0 +1,191 @@
+"""The frames that a run learns from, those it holds back, and their classes."""
+
+import logging
+import random
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import accumulate, compress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import get_worker_info
+
+from avpdn_stream.core.errors import AvpdnError, SourceError
+from avpdn_stream.core.files import fingerprint
+from avpdn_stream.datasets.checking import read_labels
+from avpdn_stream.datasets.clip import Clip, DataSet, Example, digest
+from avpdn_stream.datasets.labels import POLYP, LabelError
+from avpdn_stream.datasets.opening import open_data_set
+from avpdn_stream.datasets.splits import hold_back, resplit, select
+from avpdn_stream.training.augment.sample import Picture, chance, load_picture
+from avpdn_stream.training.recipe import DataShare, Recipe, init_paths
+
+MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
+MAX_HELD = 2_000  # frames of each data set that are scored during training
+MAX_DRAWS = 5_000  # for one picture
+CACHE_BYTES = 1.5e9
+
+log = logging.getLogger(__name__)
+
+
+class Frames:
+    """The frames of some clips, by number."""
+
+    def __init__(self, clips: list[Clip]) -> None:
+        self.clips, self._starts = clips, [0, *accumulate(len(clip.files) for clip in clips)]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def __getitem__(self, number: int) -> Example:
+        position = bisect_right(self._starts, number) - 1
+        clip = self.clips[position]
+        return Example(clip, clip.files[number - self._starts[position]])
+
+    def sample(self, count: int) -> list[Example]:
+        return [
+            self[n]
+            for n in sorted(random.Random(0).sample(range(len(self)), min(count, len(self))))
+        ]
+
+
+def open_share(root: Path, share: DataShare) -> DataSet:
+    data = open_data_set(root / share.folder)
+    if share.resplit:
+        resplit(data, share.resplit)
+    return data
+
+
+def _cut_with_polyps(
+    clips: list[Clip], share: float, with_polyps: set[Clip]
+) -> tuple[list[Clip], list[Clip]]:
+    """The first cut that leaves some on both sides, if any does."""
+    cuts = (hold_back(clips, share, seed) for seed in range(100 if with_polyps else 0))
+    good = (cut for cut in cuts if not any(map(with_polyps.isdisjoint, cut)))
+    return next(good, None) or hold_back(clips, share)
+
+
+class TrainingSet:
+    def __init__(self, recipe: Recipe, root: Path) -> None:
+        self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
+        self.pools: list[Frames] = []
+        self.digests: list[str] = []
+        self.held: list[Example] = []
+        self._shares = {
+            scene: torch.tensor([float(each.share * (each.scene == scene)) for each in recipe.data])
+            for scene in ("inside", "outside")
+        }
+        inside, outside = (float(shares.sum()) for shares in self._shares.values())
+        self.share_outside = outside / (inside + outside)
+        self._keep_empty: list[float] = []
+        self._named: set[str] = set()
+        self._side, self._cache = recipe.sample_side, dict[Example, Picture]()
+        self._names, self._holds_back_polyps = dict[str, None](), False
+        for share in recipe.data:
+            if share.scene == "outside":
+                self._add_outside(open_share(root, share))
+            else:
+                self._add(open_share(root, share), None if share.resplit else recipe.held_back)
+        for each in recipe.validation:
+            clips = select(open_data_set(root / each.folder), each.split)[1]
+            self.held += self.readable(self._check(Frames(clips).sample(MAX_HELD)))
+        if not self._holds_back_polyps:
+            raise AvpdnError(
+                "choosing a threshold needs polyps in two or more sequences; "
+                "each folder is one, unless sequences.csv says otherwise"
+            )
+        one_class = self.any_class or [*self._names] == ["0"]
+        self.classes = (POLYP,) if one_class else tuple(self._names)
+
+    def _add_outside(self, data: DataSet) -> None:
+        """Pictures of the room say nothing about the threshold, so none is held back."""
+        clips = select(data, "train", "all")[1]
+        self.digests += [digest(clips), data.mark]
+        self.pools.append(Frames(clips))
+        self._keep_empty.append(1.0)
+
+    def _add(self, data: DataSet, held_share: float | None) -> None:
+        """With no share, its val split is what is held back."""
+        clips = select(data, "train", "all")[1]
+        self.digests += [digest(clips), data.mark]
+        frames, known = Frames(clips), data.classes is not None or self.any_class
+        if not (checked := self._check(frames.sample(MAX_CHECKED if known else len(frames)))):
+            raise AvpdnError(f"{data.root}: has no frame to train on")
+        with_polyps = [example.clip for example, names in checked.items() if names]
+        if held_share is None:
+            kept, held = clips, select(data, "val")[1]
+        else:
+            kept, held = _cut_with_polyps(clips, held_share, set(with_polyps))
+        checked_held = self._check(Frames(held).sample(MAX_HELD))
+        self.pools.append(pool := Frames(kept))
+        self.held += self.readable(checked_held)
+        self._holds_back_polyps |= any(checked_held.values())
+        found = set().union(*checked.values(), *checked_held.values())
+        self._names |= dict.fromkeys(sorted(found) if data.classes is None else data.classes)
+        # Most of a procedure shows no polyp: pass over enough such frames to draw half each.
+        odds = len(with_polyps) / max(1, len(checked) - len(with_polyps))
+        self._keep_empty.append(max(0.02, odds) if with_polyps else 1.0)
+        counts = f"{len(pool)} frames to train on, {len(Frames(held))} held back"
+        log.info("%s: %s, %s", data.root, data.layout, counts)
+
+    def _check(self, examples: list[Example]) -> dict[Example, set[str]]:
+        read = read_labels(examples, len(examples), skip_broken=self.skip_broken)
+        return {example: {label.name for label in labels} for example, labels in read}
+
+    @property
+    def frames(self) -> int:
+        return sum(map(len, self.pools))
+
+    def examples(self) -> Iterator[Example]:
+        """Those from inside the body."""
+        pools = compress(self.pools, self._shares["inside"].tolist())
+        return (each for pool in pools for clip in pool.clips for each in clip.examples())
+
+    def plan(self, recipe: Recipe) -> dict[str, Any]:
+        """What must be the same for a run to go on from an earlier one."""
+        starts = [fingerprint(path) if path.is_file() else str(path) for path in init_paths(recipe)]
+        own = {"frames": self.digests, "classes": self.classes, "skip_broken": None, "init": starts}
+        return asdict(recipe) | own
+
+    def class_of(self, name: str) -> int:
+        return 0 if len(self.classes) == 1 else self.classes.index(name)
+
+    def draw(self, scene: str) -> tuple[Example, Picture]:
+        chosen = int(self._shares[scene].multinomial(1))
+        pool, keep_empty = self.pools[chosen], self._keep_empty[chosen]
+        for _ in range(MAX_DRAWS):
+            example = pool[int(torch.randint(len(pool), ()))]
+            with self._skipping():
+                if keep_empty >= 1 or example.labels() or chance(keep_empty):
+                    return example, self._picture(example)
+        raise AvpdnError(f"hardly any frame can be read, such as {example}")
+
+    def readable(self, examples: Iterable[Example]) -> list[Example]:
+        """Only decoding shows that an image is cut short."""
+        found = []
+        for example in examples:
+            with self._skipping():
+                self._picture(example)
+                found.append(example)
+        return found
+
+    def _picture(self, example: Example) -> Picture:
+        picture = self._cache.get(example) or load_picture(example, self._side)
+        # A loader's many processes would each keep a copy, and have time to spare.
+        if get_worker_info() is None and len(self._cache) * 5 * self._side**2 < CACHE_BYTES:
+            self._cache[example] = picture
+        return picture
+
+    @contextmanager
+    def _skipping(self) -> Iterator[None]:
+        try:
+            yield
+        except (LabelError, SourceError) as error:
+            if not self.skip_broken:
+                raise AvpdnError(f"{error} (--skip-broken leaves such frames out)") from error
+            if str(error) not in self._named:
+                log.warning("left out: %s", error)
+            self._named.add(str(error))

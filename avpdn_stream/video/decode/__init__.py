@@ -1,0 +1,1 @@
+"""Reading containers and packets with FFmpeg, and noticing damage."""

@@ -1,0 +1,81 @@
+"""That the benchmark measures, and says what it measured. No speed is asserted."""
+
+import json
+from itertools import islice
+from threading import Event
+from unittest import mock
+
+import pytest
+
+from avpdn_stream import Settings
+from avpdn_stream.benchmark import figures, measuring, reporting
+from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.replay import Replay
+from avpdn_stream.video.sources.file import VideoFile
+from tests.command import avpdn
+
+QUICK = ("--seconds", 0.1, "--repeats", 2)
+
+
+def test_a_rate_leaves_out_the_warm_up_and_waits_for_queued_work():
+    clock = mock.Mock(now=0.0)
+
+    def steps():
+        clock.now += 100  # loading
+        while True:
+            clock.now += 0.125
+            yield
+
+    def finish():
+        clock.now += 2
+
+    with mock.patch.object(figures.time, "perf_counter", lambda: clock.now):
+        assert figures.rate(steps(), 2, finish) == 16 / 4
+
+
+def test_the_generated_clip_has_every_frame_and_replays_without_a_gap():
+    path = recording(160, 90, 1, 100)
+    assert [f.time_s for f in VideoFile(path).frames(Event())] == [n / 25 for n in range(100)]
+    frames = islice(Replay(path, "auto", "cpu").frames(Event()), 210)
+    assert [frame.frame for frame in frames] == list(range(210))
+
+
+def test_the_command_reports_every_part(clip, tmp_path):
+    done = avpdn("bench", clip, *QUICK, "--batch", 2, "--feeds", 1, "--feeds", 2, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    for row in (
+        "decoding alone",
+        "batch 2",
+        "2 files",
+        "1 live feed",
+        "limited by",
+        "first record",
+    ):
+        assert row in done.stdout
+    report = json.loads((tmp_path / "bench.json").read_text())
+    assert report["complete"] and report["model"]["trained"] and report["source"]["width"] == 320
+    spread, delay = report["files"][1]["frames_per_s"], report["live"][0]["delay_ms"]
+    assert 0 < spread["low"] <= spread["median"] <= spread["high"]
+    assert 0 < delay["p50"] <= delay["p95"] <= delay["p99"]
+    assert (tmp_path / "bench.png").stat().st_size
+    assert avpdn("bench", clip, "--out", tmp_path).returncode == 2
+
+
+def test_a_preset_without_pyav_says_what_is_untrained_and_left_out():
+    plan = measuring.Plan(preset="avpdn-lite", batches=(1,), seconds=0.01, repeats=1)
+    with mock.patch.object(measuring, "find_spec", return_value=None):
+        *_, report = measuring.measure(plan, Settings(engine="eager"))
+    table = reporting.as_table(report)
+    assert "RANDOM weights" in table and "PyAV is not installed" in table
+
+
+@pytest.mark.parametrize("most", [0, 1, 5, 9])
+def test_the_search_finds_the_most_live_feeds(most):
+    timer, report = mock.Mock(live=lambda n: {"feeds": n, "held": n <= most}), {}
+    list(measuring._live(report, timer, guess=8))
+    assert report["live_feeds_held"] == most
+
+
+def test_a_url_is_refused_without_its_password():
+    done = avpdn("bench", "rtsp://me:secret@127.0.0.1:1/a")
+    assert done.returncode == 2 and "secret" not in done.stderr

@@ -1,0 +1,58 @@
+"""The real GPU path against the eager reference: `pytest -m gpu`."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from avpdn_stream import Detector, Settings
+from avpdn_stream.engine import agreement
+from avpdn_stream.engine.cuda_graph import CudaGraphEngine
+from avpdn_stream.engine.eager import EagerEngine
+from avpdn_stream.video.synthetic import synthetic_clip, synthetic_frames
+
+pytestmark = pytest.mark.gpu
+
+
+def test_attention_kernel():
+    from tests.kernel_checks import compare
+
+    compare("cuda")
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize("kernel", [True, False])
+def test_every_batch_size_from_two_threads(shipped, precision, kernel):
+    pictures = (agreement.sample_pictures(256) * 4)[:16]
+    wanted = agreement.run_in_batches(EagerEngine.load(shipped, "cpu"), pictures)
+    engine = CudaGraphEngine(shipped, "cuda:0", precision, kernel=kernel)
+    with ThreadPoolExecutor(2) as lanes:
+        outputs = lanes.map(engine, [pictures[start:] for start in range(16)])
+    for start, output in enumerate(outputs):
+        assert agreement.distance(output, wanted[start:]) < agreement.TOLERANCE
+
+
+def test_auto_takes_the_graph_and_detects_on_tensors():
+    detector = Detector(Settings(threshold=0))
+    assert (detector.engine.name, detector.fallbacks) == ("cuda-graph", [])
+    (frame,) = synthetic_frames(960, 540, 1)
+    found, wanted = detector.detect(torch.from_numpy(frame).cuda()), detector.detect(frame)
+    assert np.abs(np.subtract(found[0].xyxy, wanted[0].xyxy)).max() < 5
+
+
+@pytest.mark.parametrize("decoder", ["dali", "nvdec"])
+def test_decoders_give_pyavs_results(decoder):
+    pytest.importorskip("av")
+    if decoder == "dali":
+        pytest.importorskip("nvidia.dali")
+    from avpdn_stream import Pipeline
+    from avpdn_stream.video.sources.decoder_choice import check_decoder
+
+    check_decoder(decoder, "cuda:0", synthetic_clip())
+    fast = Pipeline(synthetic_clip(), settings=Settings(decoder=decoder, threshold=0))
+    slow = Pipeline(synthetic_clip(), settings=Settings(device="cpu", engine="eager", threshold=0))
+    pairs = list(zip(fast, slow, strict=True))
+    assert fast.feeds[0].decoder == decoder
+    assert all(found.time_s == wanted.time_s for found, wanted in pairs)
+    assert np.median([abs(a.boxes[0].score - b.boxes[0].score) for a, b in pairs]) < 0.05

@@ -1,0 +1,88 @@
+"""The live page and the annotated file, in headless Chromium."""
+
+import signal
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+import pytest
+from playwright.sync_api import expect
+
+from avpdn_stream.sinks.web import Reply, serving
+from tests.clips import LOW_DELAY, write_clip
+from tests.command import started, wait_for
+from tests.marker import in_background, marker_pipeline, screen, wait_for_more
+from tests.rtsp_server import Camera, free_port
+
+GREEN_PIXELS = """canvas => canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height)
+    .data.filter((level, i, all) => i % 4 == 1 && level - all[i - 1] > 100).length"""
+
+
+def test_states_picture_and_chime(page, server, camera, tmp_path):
+    still = write_clip(
+        tmp_path / "a.mp4", pictures=[screen(0, marked=False)] * 5, options=LOW_DELAY
+    )
+    sources = f"room1={camera.url}", f"room2={server.url('still')}", f"room3={server.url('off')}"
+    requests = []
+    page.on("request", lambda request: requests.append(request.url))
+    page.add_init_script(
+        "rings = 0; OscillatorNode.prototype.start = () => rings++;"
+        "OscillatorNode.prototype.stop = () => {}"
+    )
+    with Camera(server, "still", still), in_background(*sources, view=0) as (pipeline, _):
+        page.goto(wait_for(lambda: pipeline.urls.get("view")))
+        expect(page.locator(".state")).to_have_text(["POLYP", "FROZEN", "NO SIGNAL"])
+        first = page.locator("section").first
+        expect(first.locator(".rate")).to_contain_text("frames/s")
+        expect(first.locator(".delay")).to_contain_text("ms")
+        assert first.locator("canvas").evaluate(GREEN_PIXELS) > 100
+        page.screenshot(path=tmp_path / "view.png")
+        page.check("#chime")
+        server.kill()
+        expect(page.locator(".state")).to_have_text(["NO SIGNAL"] * 3)
+        expect(first.locator("canvas")).to_be_hidden()
+        rings = page.evaluate("rings")
+        server.start()
+        wait_for(lambda: page.evaluate("rings") == rings + 1)
+    assert pipeline.urls.get("view").startswith("http://127.0.0.1:")
+    assert all(url.startswith((pipeline.urls.get("view"), "data:")) for url in requests)
+
+
+def test_a_process_that_hangs_shows_no_signal(page, camera):
+    port = free_port()
+    with started("run", camera.url, "--view", port) as run:
+        next(line for line in run.stderr if "live view at" in line)
+        page.goto(f"http://127.0.0.1:{port}")
+        for change, state in (
+            (signal.SIGCONT, "live"),
+            (signal.SIGSTOP, "no signal"),
+            (signal.SIGCONT, "live"),
+        ):
+            run.send_signal(change)
+            expect(page.locator("section")).to_have_attribute("data-state", state)
+
+
+def test_other_sites_cannot_read_it(page, camera):
+    other_site = {"/": lambda query: Reply(b"<p>elsewhere", "text/html")}
+    with (
+        in_background(camera.url, view=0) as (pipeline, results),
+        serving("127.0.0.1:0", other_site) as elsewhere,
+        page.context.browser.new_context(bypass_csp=True) as context,
+    ):
+        wait_for_more(results, 1)
+        feeds, other = f"{pipeline.urls.get('view')}/feeds", context.new_page()
+        read = "url => fetch(url).then(reply => reply.text(), () => 'blocked')"
+        other.goto(pipeline.urls.get("view"))
+        assert "jpeg" in other.evaluate(read, feeds)
+        other.goto(elsewhere)
+        assert other.evaluate(read, feeds) == "blocked"
+        with pytest.raises(HTTPError, match="403"):  # a site's own name, pointed at this machine
+            urlopen(Request(feeds, headers={"Host": "rebound.example"}))
+
+
+def test_the_annotated_file_plays(page, clip, tmp_path):
+    marker_pipeline(clip, annotate=tmp_path / "out.mp4").run()
+    (tmp_path / "index.html").write_text("<video src=out.mp4 muted autoplay></video>")
+    page.goto((tmp_path / "index.html").as_uri())
+    video = page.locator("video")
+    expect(video).to_have_js_property("ended", True)
+    assert video.evaluate("v => [v.videoWidth, v.duration]") == [320, pytest.approx(37 / 25)]
