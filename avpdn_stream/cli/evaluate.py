@@ -54,6 +54,7 @@ log = logging.getLogger(__name__)
     help="Write errors.html, with pictures of the N worst false boxes and misses.",
 )
 @click.option("--any-class", is_flag=True, help="Score every class as a polyp.")
+@click.option("--polyp-free", is_flag=True, help="Pictures with no label file show no polyp.")
 @skip_broken_option
 @setting_options(
     "threshold", "alert_threshold", "confirm_s", "hold_s", "fps", *_OF_A_MODEL, "overwrite"
@@ -68,6 +69,7 @@ def evaluate(
     false_alerts: float | None,
     worst: int,
     any_class: bool,
+    polyp_free: bool,
     skip_broken: bool,
     **flags: Any,
 ) -> None:
@@ -91,7 +93,7 @@ def evaluate(
         check_outputs([path], overwrite=bool(flags.get("overwrite")))
     truths = []
     for path in paths:
-        data = open_data_set(path)
+        data = open_data_set(path, polyp_free=polyp_free)
         if resplit:
             splits.resplit(data, resplit)
         wanted = split or (resplit and "test")

@@ -18,8 +18,11 @@ from avpdn_stream.datasets.splits import apply_lists
 from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of
 
 
-def open_data_set(path: Path) -> DataSet:
-    """`path` is its folder, a COCO file, a YOLO data.yaml, or a video beside its boxes."""
+def open_data_set(path: Path, *, polyp_free: bool = False) -> DataSet:
+    """`path` is its folder, a COCO file, a YOLO data.yaml, or a video beside its boxes.
+
+    With `polyp_free`, the caller vouches that pictures with no label file show no polyp.
+    """
     path.stat()
     if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
         if clip := open_video(path, path.stem, None):
@@ -34,7 +37,7 @@ def open_data_set(path: Path) -> DataSet:
         root = root.absolute().parent
         given = given.absolute()
     tree = Tree(root)
-    data = _open_layout(tree, given)
+    data = _open_layout(tree, given, polyp_free)
     data.clips = apply_tables(tree, name_clips(tree, data.clips))
     if not (given and data.layout == "COCO"):
         apply_lists(tree, data)
@@ -44,7 +47,7 @@ def open_data_set(path: Path) -> DataSet:
     return data
 
 
-def _open_layout(tree: Tree, given: Path | None) -> DataSet:
+def _open_layout(tree: Tree, given: Path | None, polyp_free: bool) -> DataSet:
     one_json = given is not None and given.suffix.lower() == ".json"
     data = None if one_json else open_paired(tree, given) or _open_videos(tree)
     paths = [given] if given and one_json else list(tree.files(".json"))
@@ -61,7 +64,7 @@ def _open_layout(tree: Tree, given: Path | None) -> DataSet:
         return open_kvasir(tree, kvasir)
     if given:
         raise AvpdnError(f"{given}: gives no labels in a known layout")
-    return open_polyp_free(tree)
+    return open_polyp_free(tree, polyp_free)
 
 
 def _open_videos(tree: Tree) -> DataSet | None:

@@ -23,12 +23,15 @@ def polyp_free_clip(tree: Tree, folder: Path) -> Clip:
     return Clip(name="", path=folder, files=tree[folder].images, read=no_polyps, split=split)
 
 
-def open_polyp_free(tree: Tree) -> DataSet:
+def open_polyp_free(tree: Tree, polyp_free: bool) -> DataSet:
     root = tree.root
     if outside := next(_labels_outside(root.absolute()), None):
         raise AvpdnError(f"{root}: its labels seem to be in {outside}; give the folder above both")
     if unknown := next(_unknown(tree), None):
         raise AvpdnError(f"{root}: found no labels in a known layout, and cannot read {unknown}")
+    named = any("negative" in part.lower() for part in root.absolute().parts[-2:])
+    if not (polyp_free or named) and any(listing.images for listing in tree.values()):
+        raise AvpdnError(f"{root}: has no labels; if no picture shows a polyp, give --polyp-free")
     if clips := [polyp_free_clip(tree, folder) for folder in tree if tree[folder].images]:
         log.info("%s: has no labels, so every frame is taken to be polyp-free", root)
     return DataSet(root, "polyp-free frames", clips, ())
