@@ -44,7 +44,7 @@ def rtdetr(path, device, *, preset, side, compiled=False, **changes):
     import torch
 
     from avpdn_stream.training.recipe import load_architecture
-    from tests.rtdetr import build_rtdetr
+    from bench.rtdetr import build_rtdetr
 
     dtype = torch.float32 if device == "cpu" else torch.float16
     model = build_rtdetr(load_architecture(preset, **changes)).to(device, dtype)
@@ -62,10 +62,10 @@ def yolo(path, device):
     return build().predict(path, stream=True, verbose=False, device=device)
 
 
-def yolo_int8(path, device):
+def yolo_int8(path, device, name="yolo11n"):
     from bench.yolo import YOLO, exported
 
-    model = YOLO(exported(SIDE), task="detect")
+    model = YOLO(exported(SIDE, name), task="detect")
     return model.predict(path, stream=True, verbose=False, imgsz=SIDE)
 
 
@@ -102,6 +102,10 @@ CONTENDERS = {
     "r50-compiled": ("RT-DETR-R50, 640, {float}, torch.compile", partial(r50, compiled=True)),
     "yolo": ("YOLO11n as installed, 640, fp32, Ultralytics on PyTorch", yolo),
     "yolo-int8": (f"YOLO11n, {SIDE}, int8, Ultralytics on OpenVINO", yolo_int8),
+    "yolo26-int8": (
+        f"YOLO26n, {SIDE}, int8, Ultralytics on OpenVINO",
+        partial(yolo_int8, name="yolo26n"),
+    ),
     "yolo-int8-overlapped": (
         f"YOLO11n, {SIDE}, int8, OpenVINO in a bare overlapped loop",
         yolo_int8_overlapped,

@@ -37,7 +37,7 @@ def report(what, call, batch):
 
 
 def rtdetr(*, compiled):
-    from tests.rtdetr import build_rtdetr
+    from bench.rtdetr import build_rtdetr
 
     model = build_rtdetr(ARCHITECTURE).to(DEVICE, DTYPE, memory_format=torch.channels_last)
     model, side = (

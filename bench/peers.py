@@ -14,6 +14,7 @@ from avpdn_stream.benchmark.command import time_run
 from avpdn_stream.benchmark.figures import Spread
 from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.core.installation import SHIPPED_WEIGHTS
 from avpdn_stream.core.tables import aligned
 from bench.contenders import CONTENDERS
 
@@ -52,33 +53,40 @@ def time_peer(name, source, device):
 @click.option(
     "--peer", "names", type=click.Choice(CONTENDERS), multiple=True, help="[default: all]"
 )
+@click.option("--weights", multiple=True, default=tuple(SHIPPED_WEIGHTS), show_default=True)
 @click.option("--rounds", default=3, show_default=True)
 @click.option("--device", default="cpu", show_default=True)
 @click.option("--out", type=Path, help="JSON, written after each figure.")
-def main(source, names, rounds, device, out):
+def main(source, names, weights, rounds, device, out):
     """The first use installs Ultralytics into .peers, with its analytics off."""
     source, names = source or recording(frames=1000), names or list(CONTENDERS)
     if any(name.startswith("yolo") for name in names):
         install_ultralytics()
-    engine = Detector(Settings(device=device)).engine  # which also fills the cache
-    titles = {"ours": f"avpdn-stream run: avpdn-lite, 256, {engine.precision}, {engine.name}"}
+    titles = {}
+    for name in weights:
+        detector = Detector(Settings(device=device, weights=name))  # This also fills the cache.
+        engine = detector.engine
+        about = f"{detector.input_size}, {engine.precision}, {engine.name}"
+        titles[name] = f"avpdn-stream run: {name}, {about}"
     for name in names:
         titles[name] = CONTENDERS[name][0].format(float="fp32" if device == "cpu" else "fp16")
     rates, machine = {name: [] for name in titles}, describe_machine(engine.device)
     for _ in range(rounds):
         for name, taken in rates.items():
-            if name == "ours":
-                taken.append(time_run(source, f"--device={device}").frames_per_s)
+            if name in weights:
+                flags = f"--device={device}", f"--weights={name}"
+                taken.append(time_run(source, *flags).frames_per_s)
             else:
                 taken.append(time_peer(name, source, device))
             click.echo(f"{name}: {taken[-1]:.1f} frames/s", err=True)
             if out:
                 by_title = {titles[key]: values for key, values in rates.items()}
                 out.write_text(json.dumps({"machine": machine, "frames_per_s": by_title}, indent=2))
-    rows = [["", "frames/s (range)", "ours, as a multiple"]]
+    rows = [["", "frames/s (range)", *(f"{name}, as a multiple" for name in weights)]]
     for name, taken in rates.items():
-        ratios = [ours / theirs for ours, theirs in zip(rates["ours"], taken, strict=True)]
-        rows.append([titles[name], f"{Spread.of(taken):.1f}", f"{Spread.of(ratios):.2f}"])
+        ratios = ([a / b for a, b in zip(rates[ours], taken, strict=True)] for ours in weights)
+        cells = (f"{Spread.of(each):.2f}" for each in ratios)
+        rows.append([titles[name], f"{Spread.of(taken):.1f}", *cells])
     click.echo(f"{machine}\n{aligned(rows)}")
 
 

@@ -1,4 +1,4 @@
-"""YOLO11n, built from its YAML. Ultralytics is AGPL: only the peers' own environment has it."""
+"""YOLO11n and YOLO26n, from their YAML. Ultralytics is AGPL: only the peers' own environment has it."""
 
 import os
 import shutil
@@ -21,18 +21,18 @@ from ultralytics.nn.tasks import DetectionModel  # noqa: E402
 ultralytics.settings.update(sync=False)  # its analytics
 
 
-def build():
-    model = YOLO("yolo11n.yaml")
-    one_class = DetectionModel("yolo11n.yaml", nc=1, verbose=False)
+def build(name="yolo11n"):
+    model = YOLO(f"{name}.yaml")
+    one_class = DetectionModel(f"{name}.yaml", nc=1, verbose=False)
     one_class.args, one_class.task, model.model = model.model.args, "detect", one_class
     return model
 
 
-def exported(side):
-    target = HOME / f"yolo11n-{side}-{ultralytics.__version__}_openvino_model"
+def exported(side, name="yolo11n"):
+    target = HOME / f"{name}-{side}-{ultralytics.__version__}_openvino_model"
     if not target.exists():
-        with tempfile.TemporaryDirectory() as name:
-            folder, before = Path(name), Path.cwd()
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, before = Path(scratch), Path.cwd()
             (folder / "images").mkdir()
             for number, pixels in enumerate(sample_pictures(side)):
                 Image.fromarray(pixels).save(folder / f"images/{number}.jpg")
@@ -41,7 +41,7 @@ def exported(side):
             os.chdir(folder)  # it writes where it stands
             try:
                 shutil.move(
-                    build().export(format="openvino", int8=True, imgsz=side, data=data), target
+                    build(name).export(format="openvino", int8=True, imgsz=side, data=data), target
                 )
             finally:
                 os.chdir(before)

@@ -151,7 +151,7 @@ def choose_precision(request: str, device: str) -> torch.dtype:
 def keep_slow_convolutions_in_fp32(network: nn.Module) -> None:
     """oneDNN has no fast bf16 backward pass for strided or 5x5 depthwise convolutions."""
     for conv in network.modules():
-        if not isinstance(conv, nn.Conv2d) or not conv.weight.requires_grad:
+        if not isinstance(conv, nn.Conv2d):
             continue
         if conv.groups == conv.in_channels and (
             conv.stride != (1, 1) or conv.kernel_size != (3, 3)
@@ -160,6 +160,8 @@ def keep_slow_convolutions_in_fp32(network: nn.Module) -> None:
 
 
 def _in_fp32(conv: nn.Module, x: Tensor) -> Tensor:
+    if not x.requires_grad:
+        return type(conv).forward(conv, x)
     with torch.autocast("cpu", enabled=False):
         return type(conv).forward(conv, x.float()).to(x.dtype)
 

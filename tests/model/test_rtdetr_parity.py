@@ -11,8 +11,8 @@ from avpdn_stream.model.network import AVPDN
 from avpdn_stream.training.recipe import load_architecture, load_recipe
 from avpdn_stream.training.rtdetr import our_name
 from avpdn_stream.training.starting import start_from
+from bench.rtdetr import build_rtdetr
 from tests.networks import randomised
-from tests.rtdetr import build_rtdetr
 
 
 def assert_same_output(ours, theirs, side):
