@@ -1,6 +1,5 @@
-"""`/metrics` for Prometheus, and `/healthz`."""
+"""Serves `/metrics` for Prometheus, and `/healthz`."""
 
-import json
 import logging
 import time
 from collections import Counter
@@ -15,7 +14,6 @@ from prometheus_client.registry import Collector
 from avpdn_stream.core.records import Result
 from avpdn_stream.model.architecture import SCENES
 from avpdn_stream.sinks.base import Run, Sink
-from avpdn_stream.sinks.web import Reply, Routes, serving
 from avpdn_stream.stream.feed import Observer
 
 STALLED_S = 5.0
@@ -29,7 +27,6 @@ _COUNTERS = {
     "detections": ("detections", "Boxes at or above the threshold."),
     "alerts": ("alerts", "Tracks confirmed."),
 }
-
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +74,17 @@ class Metrics(Sink, Observer, Collector):
         ProcessCollector("avpdn", registry=self.registry)
 
     def open(self) -> None:
-        server = serving(str(self.run.settings.metrics_port), self.routes, any_name=True)
+        from starlette.responses import JSONResponse, Response
+        from starlette.routing import Route
+
+        from avpdn_stream.sinks.web import serving
+
+        text = "text/plain; version=0.0.4; charset=utf-8"
+        routes = [
+            Route("/metrics", lambda _: Response(generate_latest(self.registry), media_type=text)),
+            Route("/healthz", lambda _: JSONResponse(*self._health())),
+        ]
+        server = serving(str(self.run.settings.metrics_port), routes, any_name=True)
         self.run.observer, self.run.urls["metrics"] = self, self.enter_context(server)
         log.info("metrics at %s/metrics", self.run.urls["metrics"])
 
@@ -136,17 +143,8 @@ class Metrics(Sink, Observer, Collector):
                 family.samples = [s for s in family.samples if not s.name.endswith("_created")]
                 yield family
 
-    @property
-    def routes(self) -> Routes:
-        text = "text/plain; version=0.0.4; charset=utf-8"
-        return {
-            "/metrics": lambda query: Reply(generate_latest(self.registry), text),
-            "/healthz": lambda query: self._health(),
-        }
-
-    def _health(self) -> Reply:
-        """About the process. A dead feed leaves it healthy, since a restart would not help."""
+    def _health(self) -> tuple[dict[str, object], int]:
+        """This is about the process. A restart would not help a dead feed, so that is healthy."""
         healthy = time.monotonic() - self._beat < STALLED_S
         feeds = {feed.name: feed.state for feed in self.run.feeds()}
-        body = json.dumps({"status": "ok" if healthy else "stalled", "feeds": feeds})
-        return Reply(body.encode(), "application/json", 200 if healthy else 503)
+        return {"status": "ok" if healthy else "stalled", "feeds": feeds}, 200 if healthy else 503

@@ -6,12 +6,10 @@ viewer thus sees fewer frames, never older ones, and nothing is drawn while nobo
 
 import base64
 import io
-import json
 import logging
 import math
 import time
-from collections.abc import Iterable, Sequence
-from importlib.resources import files
+from collections.abc import Iterable, Mapping, Sequence
 from threading import Condition, Lock
 from typing import Any, NamedTuple, Self
 
@@ -22,17 +20,11 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.render.overlay import draw_boxes
 from avpdn_stream.sinks.annotated import yield_to_detection
 from avpdn_stream.sinks.base import Run, Sink
-from avpdn_stream.sinks.web import Reply, Routes, serving
 from avpdn_stream.stream.feed import FeedStatus
 
 MAX_WIDTH, PAGE_WIDTH = 1280, 1920  # of one picture, and of a row of them
 HEARTBEAT_S = 0.25
 DRAWING_S = 0.1  # for one reply: on a busy machine, the feeds take turns
-_PAGE = {
-    "/": ("index.html", "text/html; charset=utf-8"),
-    "/view.js": ("view.js", "text/javascript"),
-    "/view.css": ("view.css", "text/css"),
-}
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +50,17 @@ class View(Sink):
         self._drawing = Lock()  # however many watch, each frame is drawn once, on one core
 
     def open(self) -> None:
-        self.run.urls["view"] = self.enter_context(
-            serving(str(self.run.settings.view), self.routes)
-        )
+        from starlette.responses import JSONResponse
+        from starlette.routing import Mount, Route
+        from starlette.staticfiles import StaticFiles
+
+        from avpdn_stream.sinks.web import serving
+
+        routes = [
+            Route("/feeds", lambda request: JSONResponse(self._news(request.query_params))),
+            Mount("/", StaticFiles(packages=[(__package__, "view_page")], html=True)),
+        ]
+        self.run.urls["view"] = self.enter_context(serving(str(self.run.settings.view), routes))
         log.info("live view at %s", self.run.urls["view"])
 
     def write(self, results: Sequence[Result]) -> None:
@@ -70,15 +70,7 @@ class View(Sink):
                 self._latest[result.feed] = Shown(self._serial, result)
             self._changed.notify_all()
 
-    @property
-    def routes(self) -> Routes:
-        routes: Routes = {"/feeds": self._news}
-        for path, (name, kind) in _PAGE.items():
-            reply = Reply(files(__package__).joinpath("view_page", name).read_bytes(), kind)
-            routes[path] = lambda query, reply=reply: reply  # type: ignore[misc]
-        return routes
-
-    def _news(self, query: dict[str, str]) -> Reply:
+    def _news(self, query: Mapping[str, str]) -> dict[str, Any]:
         yield_to_detection()
         seen = int(query["after"]) if query.get("after", "").isdecimal() else 0
         with self._changed:
@@ -90,7 +82,7 @@ class View(Sink):
         deadline = time.monotonic() + DRAWING_S
         jpegs = {s.result.feed: self._jpeg(s) for s in fresh if time.monotonic() < deadline}
         feeds = [self._describe(f, latest.get(f.name), jpegs.get(f.name)) for f in self.run.feeds()]
-        return Reply(json.dumps({"serial": serial, "feeds": feeds}).encode(), "application/json")
+        return {"serial": serial, "feeds": feeds}
 
     def _describe(self, feed: FeedStatus, shown: Shown | None, jpeg: str | None) -> dict[str, Any]:
         about: dict[str, Any] = {

@@ -1,5 +1,5 @@
 # Each rule fires for the feed "bad" and not for the feed "good".
-rule_files: [../pipelines/alert-rules.yml]
+rule_files: [../../pipelines/alert-rules.yml]
 evaluation_interval: 10s
 tests:
   - interval: 10s

@@ -9,7 +9,7 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from avpdn_stream.stream import metrics
+from avpdn_stream.sinks import metrics
 from tests.command import program, wait_for
 from tests.marker import MarkerEngine, in_background, wait_for_more
 

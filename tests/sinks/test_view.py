@@ -6,8 +6,10 @@ from urllib.request import Request, urlopen
 
 import pytest
 from playwright.sync_api import expect
+from starlette.responses import HTMLResponse
+from starlette.routing import Route
 
-from avpdn_stream.sinks.web import Reply, serving
+from avpdn_stream.sinks.web import serving
 from tests.clips import LOW_DELAY, write_clip
 from tests.command import started, wait_for
 from tests.marker import in_background, marker_pipeline, screen, wait_for_more
@@ -62,7 +64,7 @@ def test_a_process_that_hangs_shows_no_signal(page, camera):
 
 
 def test_other_sites_cannot_read_it(page, camera):
-    other_site = {"/": lambda query: Reply(b"<p>elsewhere", "text/html")}
+    other_site = [Route("/", lambda _: HTMLResponse("<p>elsewhere"))]
     with (
         in_background(camera.url, view=0) as (pipeline, results),
         serving("127.0.0.1:0", other_site) as elsewhere,
