@@ -8,7 +8,7 @@ import click
 from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar
-from avpdn_stream.core.errors import AvpdnError, UsageError
+from avpdn_stream.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 
@@ -33,25 +33,22 @@ def report(
     For the OUT folder of a batch, write a page for each recording and an index.
     """
     from avpdn_stream.core.files import check_outputs
-    from avpdn_stream.results.report import index
-    from avpdn_stream.results.report.report import write_report
+    from avpdn_stream.results.report.index import write_batch_report
+    from avpdn_stream.results.report.recording import write_report
     from avpdn_stream.results.stored import StoredResults
 
     Signals()
     if results.is_dir():
         if out:
             raise UsageError("the pages of a batch go beside its results; leave out --out")
-        pages, out = index.BatchReport(results, overwrite=bool(overwrite)), results / index.NAME
-        for _ in progress_bar(pages.write(source, pictures=pictures), total=len(pages.rows)):
+        steps = write_batch_report(results, source, pictures=pictures, overwrite=bool(overwrite))
+        for _ in progress_bar(steps, unit=" recordings"):
             pass
-        if pages.failures:
-            raise AvpdnError(
-                f"{out} lists {len(pages.failures)} without a page: {pages.failures[0]}"
-            )
+        out = results / "index.html"
     else:
         stored, out = StoredResults(results), out or results.with_suffix(".html")
         check_outputs([out], [*stored.inputs, *filter(None, [source])], overwrite=bool(overwrite))
-        write_report(stored, out, source=source, pictures=pictures, only=feed)
+        write_report(stored, out, source, pictures, only=feed)
     log.info("wrote %s", out)
 
 

@@ -27,7 +27,7 @@ class Sighting:
     end_wall_time: datetime | None = None
 
     def record(self) -> dict[str, Any]:
-        """As written to `--events`."""
+        """Returns the sighting as it is written to `--events`."""
         record = {name: getattr(self, name) for name in self.__slots__ if name != "box"}
         record.update(xyxy=list(self.box.xyxy), score=self.box.score, label=self.box.label)
         written = {name: value for name, value in record.items() if value is not None}

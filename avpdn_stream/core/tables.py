@@ -19,13 +19,13 @@ def from_text(cell: str) -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """For a terminal."""
+    """Lays the rows out in columns for a terminal."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the mark
+    with path.open("w", encoding="utf-8-sig", newline="") as file:  # Excel needs the BOM.
         writer = csv.writer(file)
         writer.writerow(header)
         writer.writerows([as_text(c) if isinstance(c, str) else c for c in row] for row in rows)

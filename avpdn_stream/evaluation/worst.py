@@ -60,22 +60,19 @@ class Worst:
 
 
 def write_sheet(path: Path, sets: dict[str, Worst]) -> None:
-    from avpdn_stream.results.report.page import text, write_page
+    from avpdn_stream.results.report.page import write_page
     from avpdn_stream.results.report.thumbnails import thumbnail
 
-    body = '<p class="facts">Labels are green, and detections blue.</p>'
-    for name, worst in sets.items():
-        for kind, mistakes in worst.ranked().items():
-            body += f'<h2>{text(name)}: {kind.lower()} ({len(mistakes)})</h2><div class="cards">'
-            for each in mistakes:
-                url = thumbnail(replace(each.result, picture=each.example.still()), 1.0, _draw)
-                picture = (
-                    f'<img src="{url}" alt="">' if url else "<p>No picture area was found.</p>"
-                )
-                caption = text(f"{each.example.clip.name}, {each.example.file}: {each.caption}")
-                body += f"<figure>{picture}<figcaption>{caption}</figcaption></figure>"
-            body += "</div>"
-    write_page(path, "Worst errors", body)
+    def card(each: Mistake) -> tuple[str | None, str]:
+        url = thumbnail(replace(each.result, picture=each.example.still()), 1.0, _draw)
+        return url, f"{each.example.clip.name}, {each.example.file}: {each.caption}"
+
+    sections = [
+        (f"{name}: {kind.lower()}", list(map(card, mistakes)))
+        for name, worst in sets.items()
+        for kind, mistakes in worst.ranked().items()
+    ]
+    write_page(path, "errors.html", title="Worst errors", sections=sections)
 
 
 def _draw(image: Image.Image, boxes: list[Box]) -> None:

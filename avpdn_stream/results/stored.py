@@ -33,7 +33,7 @@ class StoredResults:
                     result = Result.from_record(json.loads(line))
                 except (ValueError, KeyError, TypeError, AttributeError) as error:
                     if self.status == "running" and not line.endswith("\n"):
-                        return  # still being written
+                        return  # The run is still writing this line.
                     cause = f"no {error}" if isinstance(error, KeyError) else one_line(error)
                     message = f"{self.path}, line {number}: not a record of a frame: {cause}"
                     raise AvpdnError(message) from error
@@ -61,5 +61,5 @@ class StoredResults:
         return [self.path, *filter(None, [run_file_of(self.path)]), *sources, *images]
 
     def source_of(self, feed: str) -> SourceEntry | None:
-        """What the run file says of it, if anything."""
+        """Returns what the run file says about that feed, if anything."""
         return next((each for each in self.sources if each.feed == feed), None)

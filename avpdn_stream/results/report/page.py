@@ -1,35 +1,33 @@
-"""The frame of a report page: one file, with no script and nothing to fetch."""
+"""Writes a page from a template that escapes every value. The page needs no other file."""
 
-import html
-from importlib.resources import files
 from pathlib import Path
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from avpdn_stream.core.errors import several
 from avpdn_stream.core.files import printable, replacing
-
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-
-
-def text(value: object) -> str:
-    return html.escape(printable(str(value)))
+from avpdn_stream.core.records import iso
 
 
-def write_page(path: Path, title: str, body: str) -> None:
-    style = files(__package__).joinpath("page.css").read_text()
-    with replacing(path) as draft:
-        draft.write_text(
-            f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<link rel="icon" href="data:,">
-<title>{text(title)}</title>
-<style>{style}</style>
-<h1>{text(title)}</h1>
-{body}
-<footer>Found by a model, not by a person. avpdn-stream is research software, not a medical device.
-</footer>
-</html>
-""",
-            encoding="utf-8",
-        )
+def clock(seconds: float, *, tenths: bool = False) -> str:
+    """Formats a time as a video player does, such as 3:07 or 1:02:03."""
+    minutes, rest = divmod(int(seconds * 10 + 1e-6), 600)
+    head = f"{minutes // 60}:{minutes % 60:02}" if minutes >= 60 else str(minutes)
+    return f"{head}:{rest // 10:02}" + f".{rest % 10}" * tenths
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("avpdn_stream.results.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(clock=clock, iso=iso, several=several)
+
+
+def write_page(out: Path, template_name: str, **context: object) -> None:
+    """An earlier page stays until the new one is whole. `base.html` needs a `title`."""
+    page = _TEMPLATES.get_template(template_name).render(context)
+    with replacing(out) as draft:
+        draft.write_text(printable(page), encoding="utf-8")

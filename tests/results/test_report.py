@@ -10,8 +10,9 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from avpdn_stream.archive.summary import Row, write_summary
+from avpdn_stream.core.run_file import RunFile
 from tests.clips import decode, write_clip
-from tests.command import avpdn, run_file
+from tests.command import avpdn
 from tests.marker import marker_box, marker_pipeline, screen
 
 
@@ -61,7 +62,7 @@ def test_a_light_panel_that_touches_the_picture_is_cut_off(tmp_path, colour):
 def test_a_batchs_pages_in_a_browser(video, page, tmp_path):
     rows = [Row("=1+1.mp4", "failed", "<i>not</i> a video")]
     for name in ("a/<b>.mp4", "a/100% #1.mp4"):
-        rows.append(Row.of_run(name, run_file(store(video, tmp_path / f"{name}.jsonl"))))
+        rows.append(Row.of_run(name, RunFile.beside(store(video, tmp_path / f"{name}.jsonl"))))
     write_summary(tmp_path, rows)
     done = avpdn("report", tmp_path)
     assert done.returncode == 0, done.stderr
@@ -118,3 +119,14 @@ def test_annotate_gives_the_video_of_the_run(video, tmp_path, part):
     assert (tmp_path / "later.mp4").read_bytes() == (tmp_path / "run.mp4").read_bytes()
     assert len(decode(tmp_path / "later.mp4")) == (12 if part else 150)
     assert "is an input" in avpdn("annotate", out, "--out", video, "--overwrite").stderr
+
+
+def test_a_failed_overwrite_keeps_the_earlier_page_and_video(clip, tmp_path):
+    out = store(clip, tmp_path / "a.jsonl")
+    commands = {"a.html": ("report", out), "b.mp4": ("annotate", out, "--out", tmp_path / "b.mp4")}
+    out.write_text(out.read_text() + "not a record\n")
+    for name, command in commands.items():
+        (tmp_path / name).write_text("earlier")
+        assert "line 38: not a record" in avpdn(*command, "--overwrite").stderr
+        assert (tmp_path / name).read_text() == "earlier"
+    assert not list(tmp_path.glob(".*"))
