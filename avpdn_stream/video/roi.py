@@ -4,27 +4,27 @@ Screen furniture is drawn in flat colours and tissue is not. The picture is the 
 that differs from the screen's flat colours.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from avpdn_stream.core.boxes import Pixels, Rect
 from avpdn_stream.core.errors import UsageError
 from avpdn_stream.core.picture import Picture, on_host, whole
 
-THUMBNAIL_WIDTH = 192  # the sizes below are in a thumbnail's pixels
-TEXT_HEIGHT = 5  # anything thinner is text or a line
-FLAT_SHARE = 0.015  # of the screen, for a flat colour to count as furniture
-DISTINCT = 14  # levels between tissue and furniture
-CRISP = 36  # levels that make a step at the picture's edge
+THUMBNAIL_WIDTH = 192  # The search runs on a thumbnail, whose longer side has this many pixels.
+FLAT_SHARE = 0.015  # A flat colour that covers this share of the screen is furniture.
+DISTINCT = 14  # Tissue differs from furniture by more than this many levels.
+CRISP = 36  # A step of this many levels is the picture's edge.
+_TEXT_BRUSH = np.ones((5, 5), np.uint8)  # Anything thinner is text or a line.
 
 
 class Finding(NamedTuple):
-    area: Rect  # in pixels of the whole frame
-    crisp: bool  # it ends in a step on all four sides, so shadow has not eaten into it
+    area: Rect  # It is in pixels of the whole frame.
+    crisp: bool  # It ends in a step on all four sides, so shadow has not eaten into it.
 
 
 def thumbnail_size(width: int, height: int) -> tuple[int, int]:
@@ -34,25 +34,26 @@ def thumbnail_size(width: int, height: int) -> tuple[int, int]:
 
 def find_picture(thumbnail: Pixels, width: int, height: int) -> Finding | None:
     """The picture in a `width` by `height` frame, or None if it is dark, blank or a test card."""
-    planes = np.moveaxis(thumbnail, 2, 0).astype(np.int16, order="C")
-    contrast, lit = np.full(planes.shape[1:], 255, np.int16), np.ones(planes.shape[1:], bool)
+    planes = np.ascontiguousarray(thumbnail.transpose(2, 0, 1))
+    warmth = planes[0].astype(np.int16) - planes[2]
+    contrast, lit = planes.max(0), warmth > 4  # Deep shadow is as dark as the border, but red.
+    lit |= contrast > DISTINCT
     for colour in _furniture_colours(planes):
-        difference = planes - colour[:, None, None]
-        distance = np.abs(difference).max(0)
+        distance = _distance(planes, colour)
         contrast = np.minimum(contrast, distance)
-        # Deep shadow is as dark as the border, but still red.
-        lit &= (distance > DISTINCT) | (difference[0] - difference[2] > 4)
-    solid = ndimage.maximum_filter(ndimage.minimum_filter(lit, TEXT_HEIGHT), TEXT_HEIGHT)
-    regions, count = ndimage.label(solid)
-    if not count:
+        lit &= (distance > DISTINCT) | (warmth > colour[0] - colour[2] + 4)
+    solid = cv2.morphologyEx(lit.view(np.uint8), cv2.MORPH_OPEN, _TEXT_BRUSH)
+    count, regions = cv2.connectedComponents(solid, connectivity=4, ltype=cv2.CV_16U)
+    if count == 1:
         return None
-    region = regions == 1 + np.bincount(regions.ravel())[1:].argmax()
-    (x1, x2), (y1, y2) = _extent(region.sum(0)), _extent(region.sum(1))
-    if region.mean() < 0.08 or not 0.4 < (x2 - x1) / (y2 - y1) < 2.5:
+    labels = regions.ravel().astype(np.uint16, copy=False)
+    region = solid if count == 2 else regions == 1 + np.bincount(labels)[1:].argmax()
+    (x1, x2), (y1, y2) = (_extent(region.sum(axis, np.uint8)) for axis in (0, 1))
+    if np.count_nonzero(region) < 0.08 * region.size or not 0.4 < (x2 - x1) / (y2 - y1) < 2.5:
         return None
     inside = contrast[y1:y2, x1:x2]
     rims = (inside[:, 1], inside[1], inside[:, -2], inside[-2])
-    crisp = all((rim > CRISP).mean() > 0.2 for rim in rims)
+    crisp = all(np.count_nonzero(rim > CRISP) > 0.2 * len(rim) for rim in rims)
     rows, columns = region.shape
     x1, x2 = (round(x * width / columns) for x in (x1, x2))
     y1, y2 = (round(y * height / rows) for y in (y1, y2))
@@ -60,29 +61,38 @@ def find_picture(thumbnail: Pixels, width: int, height: int) -> Finding | None:
     return Finding(area, crisp) if area.size else None
 
 
-def _furniture_colours(planes: NDArray[np.int16]) -> list[NDArray[np.int16]]:
-    """Black, and each colour that lies flat over a good part of the screen and is not tissue's."""
+def _distance(planes: Pixels, colour: Sequence[int]) -> Pixels:
+    """The largest difference from that colour in any channel."""
+    levels = np.array(colour, np.uint8)[:, None, None]
+    return (np.maximum(planes, levels) - np.minimum(planes, levels)).max(0)
+
+
+def _furniture_colours(planes: Pixels) -> Iterator[list[int]]:
+    """Each colour that lies flat over a good part of the screen, and is not that of tissue."""
     corner = planes[:, :-1, :-1]
-    slope = np.maximum(np.abs(planes[:, 1:, :-1] - corner), np.abs(planes[:, :-1, 1:] - corner))
     red, green, blue = corner
-    tissue = (red > green + 4) & (red > blue + 4) & (green > 8)
+    tissue = (red > cv2.add(np.maximum(green, blue), 4)) & (green > 8)
     glare = (red > 215) & (green > 200) & (blue > 140)
-    if glare[[0, 0, -1, -1], [0, -1, 0, -1]].sum() < 2:  # else the screen itself is white
+    if glare[[0, 0, -1, -1], [0, -1, 0, -1]].sum() < 2:  # Otherwise the screen itself is white.
         tissue |= glare
-    flat = corner[:, (slope.max(0) <= 1) & ~tissue]  # [3, pixels]
-    colours = [np.zeros(3, np.int16)]
-    while flat.shape[1] > FLAT_SHARE * red.size:
-        bins = (flat[0] >> 3 << 10) | (flat[1] >> 3 << 5) | (flat[2] >> 3)
-        colour = flat[:, bins == np.bincount(bins).argmax()].mean(1).round().astype(np.int16)
-        alike = np.abs(flat - colour[:, None]).max(0) <= 7
-        if alike.sum() < FLAT_SHARE * red.size:
+    stacked = planes.reshape(-1, planes.shape[2])
+    down, across = (cv2.absdiff(stacked, np.roll(stacked, -1, axis)) for axis in (0, 1))
+    slope = np.maximum(down, across).reshape(planes.shape).max(0)[:-1, :-1]
+    chosen, least = (slope <= 1) & ~tissue, FLAT_SHARE * red.size
+    flat = np.stack([plane[chosen] for plane in corner])  # [3, pixels]
+    while flat.shape[1] > least:
+        bins = (flat >> 3).astype(np.uint16)
+        bins = bins[0] << 10 | bins[1] << 5 | bins[2]
+        colour = flat.compress(bins == np.bincount(bins).argmax(), 1).mean(1).round().astype(int)
+        alike = _distance(flat[:, None], colour.tolist())[0] <= 7
+        if np.count_nonzero(alike) < least:
             break
-        colours.append(colour)
-        flat = flat[:, ~alike]
-    return colours
+        if colour.any():
+            yield colour.tolist()
+        flat = flat.compress(~alike, 1)
 
 
-def _extent(filled: NDArray[np.intp]) -> tuple[int, int]:
+def _extent(filled: NDArray[np.uint8]) -> tuple[int, int]:
     """The span of well-filled rows or columns. It leaves out labels that touch the picture."""
     kept = np.flatnonzero(filled > 0.15 * filled.max())
     return int(kept[0]), int(kept[-1]) + 1
@@ -103,19 +113,21 @@ class PictureArea:
     """The picture area of one video at one frame size, followed over time.
 
     It grows as soon as picture shows outside it. It shrinks only to a rectangle with crisp edges
-    that holds still for several looks, so a dark or blank stretch leaves it alone.
+    that holds still for several looks, so a dark or blank stretch leaves it alone. Looks
+    grow rarer for as long as they show nothing new.
     """
 
-    FRAMES_PER_LOOK = 15
+    SHORTEST_WAIT, LONGEST_WAIT = 15, 120  # Waits are counted in frames.
+    LONGEST_BLANK_WAIT = 30
     LOOKS_TO_SHRINK = 6
 
     def __init__(self, width: int, height: int, preview: Sequence[Finding] = ()) -> None:
-        """`preview` is from frames spread over the video, where those can be had in advance."""
+        """`preview` comes from frames all over the video, if those can be had in advance."""
         self.whole = Rect(0, 0, width, height)
         self._slack = 2.5 * max(width, height) / THUMBNAIL_WIDTH
         self._area = _consensus([finding.area for finding in preview])
         self._smaller: list[Rect] = []
-        self._wait = 0
+        self._wait = self._looks_without_news = 0
 
     @property
     def current(self) -> Rect:
@@ -127,9 +139,15 @@ class PictureArea:
         return self._wait <= 0
 
     def update(self, finding: Finding | None) -> None:
+        before = self._area, len(self._smaller)
         if finding is not None:
             self._follow(finding)
-        self._wait = self.FRAMES_PER_LOOK if self._area else 1
+        calm = before == (self._area, len(self._smaller))
+        looks = self._looks_without_news = self._looks_without_news + 1 if calm else 0
+        if self._area is None:
+            self._wait = min(1 + looks // 25, self.LONGEST_BLANK_WAIT)
+        else:
+            self._wait = min(self.SHORTEST_WAIT << min(looks // 4, 8), self.LONGEST_WAIT)
 
     def _follow(self, finding: Finding) -> None:
         seen = finding.area

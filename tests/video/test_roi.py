@@ -77,6 +77,31 @@ def test_it_follows_a_change_of_layout():
     assert_near(areas[-1])
 
 
+class Counted(Still):
+    looks = 0
+
+    def crop_and_resize(self, area, width, height):
+        self.looks += 1
+        return super().crop_and_resize(area, width, height)
+
+
+@pytest.mark.parametrize(("pixels", "most_looks"), [(plain(), 60), (BLACK, 500)])
+def test_an_unchanging_screen_is_rarely_looked_at_but_a_change_is_seen(pixels, most_looks):
+    chooser, picture = AreaChooser("auto", stills=False), Counted(pixels)
+    for _ in range(5000):
+        chooser.area_of(picture)
+    assert picture.looks <= most_looks
+    moved = Still(np.ascontiguousarray(plain()[:, ::-1]))
+    assert [chooser.area_of(moved) for _ in range(120)][-1].x1 in range(8, 20)
+
+
+@given(st.integers(1, 400), st.integers(1, 6), st.booleans(), st.integers(0, 255))
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
+def test_slivers_have_an_area(length, breadth, upright, level):
+    shape = (length, breadth) if upright else (breadth, length)
+    assert area_of_still(Still(np.full((*shape, 3), level, np.uint8))).size
+
+
 def test_a_recording_has_its_area_from_the_first_frame(tmp_path):
     pictures = [BARS] * 3 + [plain(index) for index in range(12)]
     for result in marker_pipeline(write_clip(tmp_path / "a.mp4", pictures=pictures, rate=1)):
