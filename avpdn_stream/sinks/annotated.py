@@ -57,8 +57,9 @@ class AnnotatedVideo(Sink):
 
     def __init__(self, run: Run, target: str, name: str) -> None:
         super().__init__()
-        self.run, self.name, self.target = run, name, target.replace("{feed}", name)
-        self.url = RtspUrl.parse(self.target) if is_url(target) else None
+        self.run, self.name, self.target = run, name, target
+        self.url = RtspUrl.parse(target.replace("{feed}", name)) if is_url(target) else None
+        self._path: Path | None = None  # It names the file that is being written.
         self.may_skip = self.feed.live or self.url is not None
         self._waiting: Queue[Result] = Queue(2 if self.url else 8)
         self._closing = False
@@ -79,7 +80,7 @@ class AnnotatedVideo(Sink):
 
     def _put(self, result: Result) -> None:
         while result.feed == self.name:
-            self._raise_if_failed()
+            self.tick()
             try:
                 return self._waiting.put(result, block=not self.may_skip, timeout=0.1)
             except Full:
@@ -91,12 +92,13 @@ class AnnotatedVideo(Sink):
     def _finish(self) -> None:
         self._closing = True
         self._thread.join()
-        self._raise_if_failed()
+        self.tick()
 
-    def _raise_if_failed(self) -> None:
+    def tick(self) -> None:
+        """Raises what the thread has raised."""
         error, self._error = self._error, None
         if isinstance(error, av.FFmpegError | OSError):
-            raise AvpdnError(f"{self.target}: {error.strerror}") from error
+            raise AvpdnError(f"{self._path or self.target}: {error.strerror}") from error
         if error:
             raise error
 
@@ -118,6 +120,7 @@ class AnnotatedVideo(Sink):
     def _record(self) -> None:
         @contextmanager
         def open_file(path: Path, owner: str | None) -> Iterator[Encoder]:
+            self._path = path
             with self.run.files.writing(path) as place, self._encoder(place) as encoder:
                 yield encoder
 

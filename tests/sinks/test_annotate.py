@@ -1,4 +1,8 @@
+import shutil
+import subprocess
+import sys
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -6,6 +10,7 @@ import pytest
 from PIL import Image
 
 from avpdn_stream import Box
+from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.render.overlay import CONFIRMED, draw_boxes, with_boxes
 from avpdn_stream.video.pictures.av_frame import AvPicture
 from tests.clips import add_sound, decode, write_clip
@@ -114,3 +119,52 @@ def test_what_is_on_disk_plays_before_the_file_is_closed(camera, tmp_path):
         copy.write_bytes(out.read_bytes())
     assert len(decode(copy)) >= 5
     assert not any(result.boxes == [] for result in marker_pipeline(copy))
+
+
+WITH_LITTLE_ROOM = """
+import resource, sys
+from avpdn_stream.core.errors import AvpdnError
+from tests.marker import marker_pipeline
+
+clip, out, *limits = sys.argv[1:]
+for limit in map(int, limits):
+    pipeline = marker_pipeline(clip, annotate=out, overwrite=True)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, resource.RLIM_INFINITY))
+    try:
+        pipeline.run()
+    except AvpdnError as error:
+        print(pipeline.status, error)
+"""
+
+
+def test_the_old_video_survives_a_full_disk_and_gives_way_to_a_whole_one(clip, tmp_path):
+    out = tmp_path / "out.mp4"
+    out.write_bytes(b"old")
+    marker_pipeline(clip, annotate=out, overwrite=True).run()
+    assert len(decode(out)) == 37
+    size = out.stat().st_size
+    out.write_bytes(b"old")
+    limits = map(str, (10, size // 2, size - 10))  # In the header, the frames and the index.
+    command = [sys.executable, "-c", WITH_LITTLE_ROOM, clip, out, *limits]
+    said = subprocess.check_output(command, text=True, cwd=Path(__file__).parents[2])
+    assert said.splitlines() == [f"failed {out}: File too large"] * 3
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+@pytest.mark.parametrize("last_frame", [5, 36])
+def test_removing_its_folder_fails_the_run(clip, tmp_path, last_frame):
+    def remove(result):
+        if result.frame == last_frame:
+            wait_for(lambda: out.exists() and out.stat().st_size)
+            shutil.rmtree(out.parent)
+
+    out = tmp_path / "folder/out.mp4"
+    pipeline = marker_pipeline(clip, annotate=out, sinks=[remove])
+    with pytest.raises(AvpdnError, match="was removed during the run"):
+        pipeline.run()
+    assert pipeline.status == "failed"
+
+
+def test_doubled_braces_in_its_path_are_plain(clip, tmp_path):
+    marker_pipeline(f"a={clip}", annotate=tmp_path / "{{feed}-{feed}.mp4").run()
+    assert [path.name for path in tmp_path.iterdir()] == ["{feed}-a.mp4"]

@@ -1,10 +1,10 @@
 "use strict";
 
-const QUIET_MS = 1400; // without an answer, before every feed shows NO SIGNAL
+const QUIET_MS = 1400; // A picture that has not been replaced for this long is wiped.
 const main = document.querySelector("main");
 const chime = document.querySelector("#chime");
 const panels = new Map();
-let watchdog, audio;
+let run, audio;
 
 function buildPanels(names) {
   if (names.join("/") === [...panels.keys()].join("/")) return;
@@ -34,20 +34,32 @@ function showState(section, feed) {
   else if ("delay_ms" in feed) setText(section, ".delay", `delay ${feed.delay_ms} ms`);
 }
 
-async function show(feed) {
+function wipe(panel) {
+  panel.section.querySelector("canvas").width = 0;
+  panel.id = undefined;
+  showState(panel.section, { state: "no signal" });
+}
+
+async function decode(feed) {
+  if (!feed.jpeg) return;
+  feed.image = new Image();
+  feed.image.src = `data:image/jpeg;base64,${feed.jpeg}`;
+  await feed.image.decode();
+}
+
+// Nothing in here waits, so the screen never has a picture with another picture's state.
+function show(feed) {
   const panel = panels.get(feed.name);
-  if (feed.jpeg) {
-    const image = new Image();
-    image.src = `data:image/jpeg;base64,${feed.jpeg}`;
-    await image.decode();
+  if (feed.image) {
     const canvas = panel.section.querySelector("canvas");
-    const width = Math.round(image.height * feed.aspect);
-    if (canvas.width !== width || canvas.height !== image.height) {
-      [canvas.width, canvas.height] = [width, image.height];
-    }
-    canvas.getContext("2d").drawImage(image, 0, 0, width, image.height);
-  }
-  showState(panel.section, feed);
+    const [width, height] = [Math.round(feed.image.height * feed.aspect), feed.image.height];
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    canvas.getContext("2d").drawImage(feed.image, 0, 0, width, height);
+    showState(panel.section, feed);
+    panel.id = feed.id;
+    clearTimeout(panel.expiry);
+    panel.expiry = setTimeout(wipe, QUIET_MS, panel);
+  } else if (feed.state || !panel.id) wipe(panel);
   if (feed.alerts > panel.alerts && chime.checked) ring();
   panel.alerts = feed.alerts;
 }
@@ -61,28 +73,27 @@ function ring() {
   tone.stop(audio.currentTime + 0.5);
 }
 
-function loseSignal() {
-  for (const { section } of panels.values()) showState(section, { state: "no signal" });
-}
-
 async function follow() {
-  for (let serial = 0; ; ) {
+  for (;;) {
     try {
-      const reply = await fetch(`feeds?after=${serial}`, { signal: AbortSignal.timeout(5000) });
-      const news = await reply.json();
-      clearTimeout(watchdog);
-      watchdog = setTimeout(loseSignal, QUIET_MS);
+      const have = [...panels.values()].filter(({ id }) => id).map(({ id }) => ["have", id]);
+      const signal = AbortSignal.timeout(QUIET_MS); // A late reply holds old pictures.
+      const news = await (await fetch(`feeds?${new URLSearchParams(have)}`, { signal })).json();
+      await Promise.all(news.feeds.map(decode));
+      signal.throwIfAborted();
       buildPanels(news.feeds.map((feed) => feed.name));
-      await Promise.all(news.feeds.map(show));
-      serial = news.serial;
+      if (run && run !== news.run) panels.forEach((panel) => wipe(Object.assign(panel, { alerts: 0 })));
+      run = news.run;
+      news.feeds.forEach(show);
     } catch {
-      loseSignal();
-      serial = 0;
+      panels.forEach(wipe);
       await new Promise((resolve) => setTimeout(resolve, 500));
     }
   }
 }
 
+// A hidden tab's timers may have stood still.
+document.addEventListener("visibilitychange", () => panels.forEach(wipe));
 // Browsers allow sound only after a click.
 chime.addEventListener("change", () => {
   audio ??= new AudioContext();
