@@ -31,7 +31,6 @@ from avpdn_stream.stream.stages import Stage, StagePlan
 from avpdn_stream.video.roi import AreaChooser
 from avpdn_stream.video.sources.base import Source
 from avpdn_stream.video.sources.decoder_choice import choose_decoder
-from avpdn_stream.video.sources.image_folder import ImageFolder
 from avpdn_stream.video.sources.opening import name_sources, open_source
 
 # Sinks open in this order and close in reverse. Servers come first, so that a port in use leaves
@@ -64,10 +63,10 @@ class Pipeline:
         settings = settings or (detector.settings if detector else Settings())
         settings = detector.adopt(settings) if detector else settings
         opened = {
-            name: open_source(name, place, fps=settings.fps, transport=settings.rtsp_transport)
+            name: open_source(name, place, settings)
             for name, place in name_sources(sources).items()
         }
-        if settings.fps and not any(isinstance(each, ImageFolder) for each in opened.values()):
+        if settings.fps and not any(each.takes_fps for each in opened.values()):
             raise UsageError("--fps is for a folder of images; a video has its own times")
         self._planned = planned_files(settings, opened)
         inputs = [find_weights(settings.weights), *(p for s in opened.values() for p in s.files)]
@@ -165,10 +164,21 @@ class Pipeline:
                     self._tick(run, sinks, stages)
                 yield batch
             for feed in self._feeds:
-                if feed.intake.read_to_end and not (feed.intake.read or feed.source.skipped):
-                    log.warning("%s: --start, --end and --every leave no frame", feed.source.label)
+                if feed.intake.read_to_end:
+                    self._check_the_end(feed)
         if self.status == "failed":
             raise SourceError(conclude(self.feeds, None)[1])
+
+    def _check_the_end(self, feed: Feed) -> None:
+        """A recording that is still being written must not count as complete."""
+        try:
+            while not (finished := feed.source.is_finished()) and not self._stopping:
+                time.sleep(TICK_S)
+            feed.intake.read_to_end = finished
+        except SourceError as error:
+            feed.intake.error = str(error)
+        if not (feed.intake.read or feed.source.skipped):
+            log.warning("%s: --start, --end and --every leave no frame", feed.source.label)
 
     def _runner(self, observer: Observer) -> Runner:
         engine, info = self.detector.engine, self.detector.weights.info

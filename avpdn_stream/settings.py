@@ -8,19 +8,22 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.urls import is_url
 
-SLACK_S = 1e-6  # times are rounded to this
+SLACK_S = 1e-6  # Times are rounded to this.
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The frames that `--start`, `--end` and `--every` leave."""
+
     start_s: float = 0.0
-    end_s: float = math.inf  # the first time that is left out
+    end_s: float = math.inf  # This is the first time that is left out.
     every: int = 1
 
     @property
@@ -95,11 +98,11 @@ def _number(metavar: str, low: float, high: float) -> Kind:
 
 
 def _place(metavar: str) -> Kind:
-    return Kind(metavar, _A_PATH, Any, before=_path)
+    return Kind(metavar, f"{_A_PATH}, and not a URL", Any, before=partial(_path, or_url=False))
 
 
-def _path(value: Any) -> str:
-    if value == "":
+def _path(value: Any, *, or_url: bool = True) -> str:
+    if value == "" or (is_url(os.fspath(value)) and not or_url):
         raise ValueError
     return os.fspath(value)
 
@@ -207,6 +210,12 @@ class Settings(ModelSettings):
     )
     rtsp_transport: str = _setting(
         "tcp", "decode.rtsp_transport", _choice(("tcp", "udp")), "How live feeds are received."
+    )
+    ca_file: str | Path | None = _setting(
+        None,
+        "decode.ca_file",
+        _place("FILE.pem"),
+        "Trust this certificate for encrypted feeds: a camera's own, or that of its authority.",
     )
     threshold: float | None = _setting(
         None,

@@ -26,7 +26,8 @@ def free_port(kind=socket.SOCK_STREAM):
 
 
 class RtspServer:
-    def __init__(self, folder, transport="tcp"):
+    def __init__(self, folder, transport="tcp", **more):
+        """`more` holds mediamtx's own settings."""
         self.port, self.transport, self.process = free_port(), transport, None
         self.config = folder / f"mediamtx-{self.port}.yml"
         hashed = base64.b64encode(hashlib.sha256(PASSWORD.encode()).digest()).decode()
@@ -45,7 +46,7 @@ class RtspServer:
             ],
             "paths": {"all_others": {}},
         }
-        self.config.write_text(json.dumps(settings))  # JSON is YAML too
+        self.config.write_text(json.dumps(settings | more))  # JSON is YAML too
 
     def url(self, path, credentials=""):
         return f"rtsp://{credentials}{'@' * bool(credentials)}127.0.0.1:{self.port}/{path}"

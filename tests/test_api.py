@@ -1,6 +1,7 @@
 import io
 import re
 import threading
+import traceback
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from avpdn_stream import AvpdnError
+from avpdn_stream import AvpdnError, Detector, Pipeline, Settings
 from avpdn_stream.settings import ABOUT
 from tests.command import records, run_file
 from tests.marker import marker_box, marker_detector, marker_pipeline, screen
@@ -40,6 +41,35 @@ def test_detect_many_keeps_the_order_across_batches():
 def test_other_images_are_refused(image):
     with pytest.raises(AvpdnError, match="an image must be"):
         marker_detector().detect(image)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda url: Pipeline(Path(url)),
+        lambda url: Detector(Settings(weights=url)),
+        lambda url: Settings(out=Path(url)),
+        lambda url: Settings(threshold=url),
+    ],
+)
+def test_no_traceback_shows_a_password(use):
+    url = "rtsp://lab:hush@127.0.0.1/a"
+    with pytest.raises(AvpdnError) as raised:
+        use(url)
+    assert "hush" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_settings_that_contradict_a_given_detector_are_refused(clip):
+    with pytest.raises(AvpdnError, match="precision int8, but the detector has fp32"):
+        Pipeline(clip, detector=marker_detector(), settings=Settings(precision="int8"))
+
+
+def test_a_box_dropped_before_tracking_gives_no_sighting(clip):
+    sightings, drop = [], lambda result: replace(result, boxes=[])
+    marker_pipeline(clip, before_tracking=[drop], on_sighting=sightings.append).run()
+    assert sightings == []
+    marker_pipeline(clip, stages=[drop], on_sighting=sightings.append).run()
+    assert len(sightings) == 1
 
 
 def test_a_stage_changes_what_sinks_and_files_get(clip, tmp_path):

@@ -12,20 +12,24 @@ from avpdn_stream.cli.bench import bench
 from avpdn_stream.cli.doctor import doctor
 from avpdn_stream.cli.evaluate import evaluate
 from avpdn_stream.cli.run import run
-from avpdn_stream.cli.terminal import show_log
+from avpdn_stream.cli.terminal import mask_passwords, show_log
 from avpdn_stream.cli.train import ablate, train
 from avpdn_stream.core.errors import AvpdnError, UsageError
 
 
 class _Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        mask_passwords()
+        return super().main(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
-        """Turns each failure with a plain cause into one line and the contract's exit status."""
+        """Turns each failure with a plain cause into one line and its exit status."""
         try:
             return super().invoke(context)
         except KeyboardInterrupt:
             context.exit(128 + signal.SIGINT)
         except BrokenPipeError:
-            context.exit(141)  # as if by SIGPIPE
+            context.exit(141)  # A shell reports SIGPIPE like this.
         except (AvpdnError, OSError) as error:
             named = isinstance(error, OSError) and error.filename and error
             cause = f"{named.filename}: {named.strerror}" if named else str(error)

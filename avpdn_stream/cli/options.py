@@ -6,11 +6,22 @@ from typing import Any, TypeVar
 
 import click
 
+from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.urls import is_url
 from avpdn_stream.settings import ABOUT, SWITCH, Settings, parse_setting
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path, readable=False)  # the library names what is wrong with one
+
+class _LocalPath(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if is_url(str(value)):  # As a path, it would put a password into the names of folders.
+            name = f"{param.get_error_hint(ctx)} " if param and ctx else ""
+            raise UsageError(f"{name}takes a file or a folder, not a URL")
+        return super().convert(value, param, ctx)
+
+
+PATH = _LocalPath(path_type=Path, readable=False)  # The library says what is wrong with a path.
 
 
 def setting_options(*names: str) -> Callable[[Command], Command]:

@@ -53,14 +53,15 @@ def _flatten(document: dict[str, Any], path: Path) -> dict[str, Any]:
         for name, value in table.items():
             if (key := f"{section}.{name}") not in _KEYS:
                 raise UsageError(f"{path}: unknown key {key}{_nearest_key(name)}")
-            if re.search(r"(?<!\\)\\[btnfr]", json.dumps(value, default=str)):  # as in "C:\new"
+            # In double quotes, a Windows path such as C:\new holds a control character.
+            if re.search(r"(?<!\\)\\[btnfr]", json.dumps(value, default=str)):
                 raise UsageError(f"{path}: {key}: write paths with / or in single quotes")
             values[key] = value
     return values
 
 
 def _nearest_key(name: str) -> str:
-    # By the name alone, so that a right name in the wrong section is found too.
+    # Only the name is compared, so that a right name in the wrong section is found too.
     keys = {key.partition(".")[2]: key for key in _KEYS} | {n: a.key for n, a in ABOUT.items()}
     nearest = difflib.get_close_matches(name.lower(), keys, n=1, cutoff=0)[0]
     return f"; did you mean {keys[nearest]}?"

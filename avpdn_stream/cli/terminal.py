@@ -4,7 +4,26 @@ import logging
 import sys
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, TextIO
+
+from avpdn_stream.core.errors import masked
+
+
+class _Masking:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(masked(text) if isinstance(text, str) else text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def mask_passwords() -> None:
+    """Keeps them out of the log, click's usage errors, warnings and tracebacks alike."""
+    if sys.stderr and not isinstance(sys.stderr, _Masking):
+        sys.stderr = _Masking(sys.stderr)
 
 
 class _AboveProgress(logging.Handler):
@@ -15,7 +34,7 @@ class _AboveProgress(logging.Handler):
 
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         when = time.strftime("%Y-%m-%dT%H:%M:%SZ ", time.gmtime(record.created)) * self.timed
-        with suppress(OSError):  # a closed terminal must not stop a run
+        with suppress(OSError):  # A closed terminal must not stop a run.
             tqdm.write(when + level + record.getMessage(), file=sys.stderr)
 
 

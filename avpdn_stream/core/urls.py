@@ -5,20 +5,21 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
-from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.errors import STREAM_SCHEMES, UsageError
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-# Some cameras take the password in the path: /user=admin&password=secret&channel=1
+_AS_A_PATH = re.compile(rf"(^|=)({STREAM_SCHEMES}):/", re.IGNORECASE)  # `Path` drops one slash.
+# Some cameras take the password in the path, as in /user=admin&password=secret&channel=1.
 _SECRET_IN_PATH = re.compile(r"(pass|pw|token|key|secret|auth)\w*=.*", re.IGNORECASE | re.DOTALL)
 
 
 def is_url(text: str) -> bool:
-    return "://" in text or bool(_VARIABLE.fullmatch(text))
+    return "://" in text or bool(_VARIABLE.fullmatch(text) or _AS_A_PATH.search(text))
 
 
 @dataclass(frozen=True)
 class RtspUrl:
-    shown: str  # without user, password or query
+    shown: str  # It has no user, password or query.
     secret: str = field(repr=False)
 
     @classmethod
@@ -31,7 +32,7 @@ class RtspUrl:
         shown = _without_secrets(text)
         if shown is None:
             raise UsageError(
-                "a URL is not of the form rtsp://[USER:PASSWORD@]HOST[:PORT]/PATH; "
+                "a URL's host or port cannot be made out; "
                 "percent-encode a password (%40 for @, %23 for #, %2F for /, %3F for ?), "
                 "or put it in the environment and write ${NAME}"
             )

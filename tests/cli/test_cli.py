@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import resource
 import signal
 import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from avpdn_stream.cli import main
 from tests.clips import decode, packet_spans, write_clip
 from tests.command import avpdn, lines_in, records, run_file, started, wait_for
 
@@ -86,6 +89,31 @@ def test_refusals_are_one_line_and_touch_nothing(clip, tmp_path, arguments, stat
     (line,) = done.stderr.splitlines()
     assert (done.returncode, cause in line) == (status, True), line
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "url", ["rtsp://lab:hu sh/1@127.0.0.1/a", "rtsp:/lab:hush@127.0.0.1", "rtsp://127.0.0.1?k=hush"]
+)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "URL",
+        "doctor URL",
+        "batch URL --out results",
+        "eval URL",
+        "eval a.jsonl --labels URL",
+        "report URL",
+        "run --pipeline URL",
+        *(
+            f"run a.mp4 --out - --{flag} URL"
+            for flag in ("weights", "events", "roi", "view", "fps")
+        ),
+    ],
+)
+def test_a_url_in_the_wrong_place_shows_no_password(arguments, url):
+    done = CliRunner().invoke(main, [url if word == "URL" else word for word in arguments.split()])
+    assert (done.exit_code, os.listdir()) == (2, [])
+    assert not re.search("hush|hu sh|sh/1", done.output), done.output
 
 
 def test_damage_is_exit_3(tmp_path):

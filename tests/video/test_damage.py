@@ -2,7 +2,7 @@
 
 import os
 from itertools import pairwise
-from threading import Event
+from threading import Event, Timer
 
 import av
 import numpy as np
@@ -17,6 +17,7 @@ from tests.clips import add_sound, packet_spans, write_clip
 from tests.command import records, run_file
 from tests.marker import MarkerEngine, assert_on_marker, marker_pipeline
 
+ENDLESS_PLAYLIST = "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXT-X-MEDIA-SEQUENCE:0\n#EXTINF:1,\nb.ts\n"
 INDEX_FIRST = {"movflags": "faststart"}
 
 
@@ -162,6 +163,25 @@ def test_a_file_cut_or_corrupted_anywhere_is_complete_only_if_no_frame_is_lost(
     assert pipeline.status == "damaged" or [r.frame for r in results] == list(range(40))
 
 
+@pytest.mark.parametrize("when", ["while it is read", "just after"])
+def test_a_recording_that_is_still_being_written_is_never_complete(tmp_path, when):
+    path, out = whole_clip(tmp_path, "ts"), tmp_path / "boxes.jsonl"
+    data, cut = path.read_bytes(), packet_spans(path)[20][0]
+    with path.open("wb", buffering=0) as recorder:
+        recorder.write(data[:cut])
+        later = Timer(0.5, recorder.write, [data[cut:]])
+
+        def record_on(result):
+            if result.frame == 19:
+                later.start()
+                later.join(0 if when == "just after" else None)
+
+        with pytest.raises(SourceError, match="still being written"):
+            marker_pipeline(path, out=out, sinks=[record_on]).run()
+    assert (run_file(out)["status"], len(records(out)) >= 20) == ("failed", True)
+    assert marker_pipeline(path).run() == "complete"
+
+
 def audio_only(path):
     with av.open(str(path), "w") as container:
         container.mux(add_sound(container)())
@@ -169,6 +189,11 @@ def audio_only(path):
 
 def without_index(path):
     os.truncate(path, packet_spans(write_clip(path))[-1][1])
+
+
+def naming_a_clip(path, text):
+    write_clip(path.with_name("b.ts"))
+    path.write_text(text)
 
 
 def too_large(path):
@@ -188,6 +213,13 @@ def too_large(path):
         ("a.mp4", without_index, "no index"),
         ("a.mp4", too_large, "past the limit of 8K"),
         ("a.mp4", os.mkfifo, "a pipe"),
+        ("2.jpg", os.mkfifo, "a pipe"),
+        ("a.m3u8", lambda path: naming_a_clip(path, ENDLESS_PLAYLIST), "a playlist"),
+        (
+            "a.mp4",
+            lambda path: naming_a_clip(path, "ffconcat version 1.0\nfile b.ts\n"),
+            "a script",
+        ),
         ("folder", lambda path: path.mkdir(), "holds no images"),
     ],
 )
@@ -203,7 +235,9 @@ def test_unreadable_sources_name_the_cause(tmp_path, name, make, cause):
 def test_a_model_that_overflows_is_an_error_not_an_empty_frame(tmp_path, clip, value):
     class Overflowing(MarkerEngine):
         def __call__(self, pictures):
-            return super().__call__(pictures) + (value if len(self.batches) > 5 else 0)
+            outputs = super().__call__(pictures)
+            outputs.detections[:] += value if len(self.batches) > 5 else 0
+            return outputs
 
     out, engine = tmp_path / "boxes.jsonl", Overflowing(batch_size=1, lanes=1)
     with pytest.raises(AvpdnError, match="NaN or infinity"):

@@ -1,14 +1,31 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.errors import SourceError, UsageError
 from avpdn_stream.video.pictures.still import open_image
 from tests.marker import assert_on_marker, marker_pipeline, screen
 
 
 def save(path, index=0, size=(320, 180), mode="RGB", **options):
     Image.fromarray(screen(index, *size)).convert(mode).save(path, **options)
+
+
+def test_a_pipe_among_the_images_is_damage(tmp_path):
+    save(tmp_path / "1.jpg")
+    os.mkfifo(tmp_path / "2.jpg")
+    save(tmp_path / "3.jpg")
+    pipeline = marker_pipeline(tmp_path)
+    assert [result.file for result in pipeline] == ["1.jpg", "3.jpg"]
+    assert "2.jpg: is a pipe" in pipeline.feeds[0].damage[0]
+
+
+def test_frames_that_are_still_being_saved_are_never_complete(tmp_path):
+    save(tmp_path / "1.jpg")
+    with pytest.raises(SourceError, match="still being written"):
+        marker_pipeline(tmp_path, fps=25, sinks=[lambda _: save(tmp_path / "2.jpg")]).run()
 
 
 def test_mixed_folder_in_natural_order(tmp_path):

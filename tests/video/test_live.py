@@ -4,6 +4,7 @@ import base64
 import os
 import signal
 import socket
+import subprocess
 import time
 from contextlib import closing
 from datetime import UTC, datetime
@@ -15,13 +16,14 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 
-from avpdn_stream.core.errors import UsageError
+from avpdn_stream import Settings
+from avpdn_stream.core.errors import SourceError, UsageError
 from avpdn_stream.core.urls import RtspUrl
 from avpdn_stream.stream.stages.freezing import FreezeWatch
 from avpdn_stream.video.sources.opening import name_sources
 from avpdn_stream.video.sources.rtsp import RtspFeed
 from tests.clips import LOW_DELAY, write_clip
-from tests.command import avpdn, lines_in, records, run_file, started, wait_for
+from tests.command import avpdn, lines_in, program, records, run_file, started, wait_for
 from tests.marker import (
     PERIOD,
     MarkerEngine,
@@ -146,7 +148,7 @@ def test_corrupt_packets_are_counted_and_pass(camera):
 
 def test_a_camera_with_only_udp(tmp_path, live_clip, caplog):
     with RtspServer(tmp_path, "udp") as server, Camera(server, "room", live_clip) as camera:
-        with in_background(camera.url):
+        with pytest.raises(SourceError, match="--rtsp-transport"), in_background(camera.url):
             wait_for(lambda: "no signal" in caplog.text)
         assert "--rtsp-transport" in caplog.text
         with in_background(camera.url, rtsp_transport="udp") as (_, results):
@@ -199,7 +201,8 @@ def test_a_colon_in_a_password_reaches_the_server(monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "a:b %41")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"rtsp://lab:${{CAMERA_PASSWORD}}@127.0.0.1:{listener.getsockname()[1]}/a"
-        with in_background(url), listener.accept()[0] as connection:
+        failing = pytest.raises(SourceError, match="gave no frame")
+        with failing, in_background(url), listener.accept()[0] as connection:
             connection.recv(4096)
             challenge = b'CSeq: 1\r\nWWW-Authenticate: Basic realm="a"\r\n\r\n'
             connection.sendall(b"RTSP/1.0 401 Unauthorized\r\n" + challenge)
@@ -215,12 +218,41 @@ def test_a_wrong_password_fails_by_name(server, live_clip, tmp_path):
     assert run_file(tmp_path / "a.jsonl")["status"] == "failed"
 
 
-def test_ctrl_c_while_the_server_is_frozen(server, tmp_path):
+def test_a_feed_that_never_gave_a_frame_has_failed_and_ctrl_c_ends_it(server, tmp_path):
     server.freeze()
     with started("run", server.url("room"), "--out", tmp_path / "a.jsonl") as run:
         wait_for((tmp_path / "a.jsonl").exists)
         run.send_signal(signal.SIGINT)
-        assert run.wait(30) == 0
+        assert run.wait(30) == 1
+        assert "gave no frame: no answer" in run.stderr.read()
+    about = run_file(tmp_path / "a.jsonl")
+    assert (about["status"], "no answer" in about["error"]) == ("failed", True)
+
+
+def test_a_dead_camera_a_wrong_path_and_a_refused_password_are_told_apart(server, camera):
+    sources = (f"rtsp://127.0.0.1:{free_port()}/a", server.url("a"), server.url("locked", "a:b"))
+    with in_background(*sources, camera.url) as (pipeline, results):
+        wait_for(lambda: results and all(feed.trouble for feed in pipeline.feeds[:3]))
+        troubles = [feed.trouble for feed in pipeline.feeds]
+    for words, trouble in zip(("listening", "path", "password"), troubles, strict=False):
+        assert words in trouble
+    assert [feed.status for feed in pipeline.feeds] == ["failed"] * 3 + ["complete"]
+
+
+def test_a_self_signed_camera_needs_its_certificate(tmp_path, live_clip):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "camera.pem", free_port()
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=encoder"
+    command = [program("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    tls = {"rtspServerKey": str(key), "rtspServerCert": str(certificate)}
+    tls |= {"rtspEncryption": "optional", "rtspsAddress": f"127.0.0.1:{port}"}
+    with RtspServer(tmp_path, **tls) as server, Camera(server, "room", live_clip):
+        with pytest.raises(SourceError, match="certificate is not trusted; give it with --ca-file"):
+            marker_pipeline(f"rtsps://127.0.0.1:{port}/room").run()
+        with pytest.raises(UsageError, match="not a certificate"):
+            marker_pipeline(f"rtsps://127.0.0.1:{port}/room", ca_file=live_clip)
+        with in_background(f"rtsps://127.0.0.1:{port}/room", ca_file=certificate) as (_, results):
+            wait_for_more(results, 5)
 
 
 @pytest.mark.parametrize(
@@ -277,7 +309,7 @@ def test_a_starved_encoder_does_not_hide_a_freeze(tmp_path):
 
 def test_a_hiccup_does_not_cost_the_wait_for_a_keyframe(server, tmp_path):
     clip = write_clip(tmp_path / "a.mp4", count=250, options=LOW_DELAY | {"g": "250"})
-    source = RtspFeed(RtspUrl.parse(server.url("room")), "a", "tcp")
+    source = RtspFeed(RtspUrl.parse(server.url("room")), "a", Settings())
     with Camera(server, "room", clip, from_frame=220), closing(source.frames(Event())) as frames:
         first = next(frames)
         time.sleep(0.7)

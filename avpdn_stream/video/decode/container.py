@@ -12,11 +12,16 @@ from av.container import InputContainer
 
 from avpdn_stream.core.boxes import check_frame_size
 from avpdn_stream.core.errors import SourceError
-from avpdn_stream.video.decode.ffmpeg import DECODER_OPTIONS, Packet, listen_to_errors
+from avpdn_stream.video.decode.ffmpeg import (
+    DECODER_OPTIONS,
+    SELF_CONTAINED,
+    Packet,
+    listen_to_errors,
+)
 from avpdn_stream.video.decode.loss import watch_for_loss
 
-_TEXT_AS_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws these text formats as ANSI art
-_MAX_FAILURES = 100  # in a row, before the rest of a file counts as unreadable
+_TEXT_AS_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws these as ANSI art.
+_MAX_FAILURES = 100  # After this many in a row, the rest of a file counts as unreadable.
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class OpenVideo:
     path: Path
     container: InputContainer
     stream: av.VideoStream
-    early_faults: list[str]  # found while FFmpeg read ahead to open the file
+    early_faults: list[str]  # FFmpeg met these as it read ahead to open the file.
 
     def __enter__(self) -> "OpenVideo":
         return self
@@ -46,7 +51,7 @@ class OpenVideo:
                     damaged(error.strerror or "read error")
                     packets, failures = container.demux(stream), failures + 1
                     continue
-                except IndexError:  # PyAV, at the end of a file in which a stream appeared late
+                except IndexError:  # PyAV raises it at the end, if a stream appeared late.
                     packet = None
             for fault in _faults(log, container):
                 damaged(fault)
@@ -67,14 +72,16 @@ def _faults(log: list[tuple[int, str, str]], container: InputContainer) -> list[
 
 def open_video(path: Path, hwaccel: HWAccel | None = None) -> OpenVideo:
     listen_to_errors()
-    # The prefix keeps a colon in the name from being a protocol; the list keeps playlists local.
     options = {"protocol_whitelist": "file", "pattern_type": "none", **DECODER_OPTIONS}
+    options["format_whitelist"] = SELF_CONTAINED
     with av.logging.Capture() as log:
         try:
-            container = av.open(f"file:{path}", options=options, hwaccel=hwaccel)
+            container = av.open(path, options=options, hwaccel=hwaccel)
         except (av.FFmpegError, OSError) as error:
             if any("moov atom not found" in message for *_, message in log) and _is_mp4(path):
                 cause = "this MP4 has no index (moov atom), as when a recording was not finished"
+            elif any("not on whitelist" in message for *_, message in log):
+                cause = "is a playlist or a script that names other files, not a video"
             else:
                 cause = str(error.strerror) if isinstance(error, OSError) else "not a video file"
             raise SourceError(f"{path}: {cause}") from error

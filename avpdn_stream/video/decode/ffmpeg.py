@@ -1,6 +1,8 @@
 """Settings for PyAV that files and live feeds share."""
 
 import logging
+import re
+from itertools import filterfalse
 from typing import Any
 
 import av
@@ -9,8 +11,11 @@ from av.codec.hwaccel import HWAccel
 
 from avpdn_stream.core.boxes import MAX_PIXELS
 
-# Refuses oversized frames before they are allocated. The margin is for the codec's own padding.
+# Oversized frames are refused before they are allocated. The margin is for the codec's own padding.
 DECODER_OPTIONS = {"max_pixels": str(int(1.05 * MAX_PIXELS))}
+# These formats point to other files or addresses. FFmpeg knows them by content, under any name.
+_REFERRING = re.compile(r"concat|hls|.*dash.*|imf|sdp|rts?p|sap|vobsub|mlv|lavfi|.*synth")
+SELF_CONTAINED = ",".join(sorted(filterfalse(_REFERRING.fullmatch, av.formats_available)))
 
 type Packet = "av.Packet[Any]"
 
@@ -33,7 +38,7 @@ def nvdec(device: str) -> HWAccel:
 
     index = torch.device(device).index or 0
     torch.cuda.set_device(index)
-    torch.cuda.synchronize(index)  # makes the context current in this thread
+    torch.cuda.synchronize(index)  # This makes the context current in this thread.
     options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
     return HWAccel("cuda", index, allow_software_fallback=True, options=options, is_hw_owned=True)
 
@@ -46,7 +51,7 @@ def nvdec_obstacle(decoder: av.VideoCodecContext) -> str | None:
 
 
 def surface_obstacle(frame: av.VideoFrame) -> str | None:
-    """For a frame that NVDEC should have decoded."""
+    """Why a frame that NVDEC should have decoded cannot be used on the GPU, if it cannot."""
     if frame.format.name != "cuda":
         return "the card does not decode this video"
     try:
@@ -58,7 +63,7 @@ def surface_obstacle(frame: av.VideoFrame) -> str | None:
 
 def frame_interval_s(stream: av.VideoStream) -> float:
     rates = (stream.average_rate, stream.guessed_rate)
-    if stream.container.format.name in ("h264", "hevc"):  # raw streams claim an average of 25
+    if stream.container.format.name in ("h264", "hevc"):  # Raw streams all claim 25 frames/s.
         rates = (stream.codec_context.framerate, stream.average_rate)
     return 1 / next((float(rate) for rate in rates if rate and rate <= 1000), 25)
 

@@ -7,7 +7,7 @@ import av
 
 from avpdn_stream.video.decode.decoding import Stamped
 
-DAMAGE_REACH = 32  # frames: how far a fault may be from its effects, given reordering and threads
+DAMAGE_REACH = 32  # With reordering and threads, a fault may show this many frames later.
 REORDER_DEPTH = 16
 
 
@@ -48,7 +48,7 @@ class Numbering:
                 clock.tick(start_s)
                 self.index = 0
             before_s, time_s, step = clock.now_s, clock.tick(stamp_s), 1
-            if self._near_fault and before_s is not None:  # lost frames leave a gap in the numbers
+            if self._near_fault and before_s is not None:  # Lost frames leave a gap.
                 gap_s = time_s - before_s
                 lost = None if stamp_s is None else count_between(stamp_s - gap_s, stamp_s)
                 step = max(1, round(gap_s / clock.interval_s)) if lost is None else 1 + lost
@@ -78,6 +78,8 @@ class Numbering:
 
 
 class Clock:
+    """Turns timestamps into times that start at 0 and never decrease."""
+
     def __init__(self, interval_s: float) -> None:
         self.interval_s = interval_s
         self.now_s: float | None = None

@@ -25,9 +25,9 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Timeline:
-    stamps: list[int]  # of the frames that a player shows, in order
+    stamps: list[int]  # These are the frames that a player shows, in order.
     keyframes: list[int]
-    hidden: int  # packets that are not shown, as after a trim
+    hidden: int  # This many packets are not shown, as after a trim.
     unit_s: float
 
     @classmethod
@@ -62,7 +62,7 @@ class Timeline:
         return round((stamp - self.stamps[0]) * self.unit_s, 6)
 
     def entry(self, time_s: float) -> Entry | None:
-        """To the first frame at or after that time. None if the start is as good."""
+        """The way to the first frame from that time on, or None if the start is as near."""
         index = min(
             len(self.stamps) - 1, bisect_left(self.stamps, time_s - SLACK_S, key=self.time_s)
         )

@@ -32,11 +32,11 @@ def _orientation(frame: "VideoFrame") -> tuple[int, bool]:
 class Layout:
     stored_width: int
     stored_height: int
-    quarter_turns: int = 0  # anticlockwise, to stand the frame upright
-    interlaced: bool = False  # then only the top field is used
+    quarter_turns: int = 0  # This many anticlockwise turns stand the frame upright.
+    interlaced: bool = False  # Then only the top field is used.
     matrix: str = "bt601"
     full_range: bool = False
-    mirrored: bool = False  # left to right, before the turns
+    mirrored: bool = False  # It is flipped left to right before the turns.
 
     @classmethod
     def of(cls, frame: "VideoFrame") -> "Layout":

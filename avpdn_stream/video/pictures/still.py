@@ -31,7 +31,7 @@ def list_images(folder: Path) -> list[Path]:
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:
-    """Deep grey, which convert() would clip. A 16-bit file often uses only 10 or 12."""
+    """Scales deep grey, which convert() would clip. A 16-bit file often uses only 10 or 12 bits."""
     if not image.mode.startswith(("I", "F")):
         return image
     levels = np.asarray(image).clip(0)
@@ -41,6 +41,8 @@ def _eight_bits(image: Image.Image) -> Image.Image:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    if path.exists() and not path.is_file():  # Opening a pipe would wait for ever.
+        raise SourceError(f"{path}: is a pipe, a device or a folder, not an image file")
     try:
         with Image.open(path) as image:
             check_frame_size(*image.size, str(path))
@@ -65,7 +67,7 @@ def open_image(path: Path) -> Image.Image:
 
 
 def upright_size(path: Path) -> tuple[int, int]:
-    """From the file's header, unless it is turned."""
+    """The size comes from the file's header, unless the picture has to be turned."""
     with _opened(path) as image:
         tagged = "exif" in image.info or image.format == "TIFF"
         return open_image(path).size if tagged and _turn(image) is not None else image.size

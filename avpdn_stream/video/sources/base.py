@@ -11,40 +11,56 @@ from avpdn_stream.core.boxes import Rect
 from avpdn_stream.core.errors import UsageError
 from avpdn_stream.core.picture import Picture
 from avpdn_stream.core.records import Result
-from avpdn_stream.settings import EVERYTHING, Selection
+from avpdn_stream.core.urls import RtspUrl
+from avpdn_stream.settings import EVERYTHING, Selection, Settings
 
-MAX_PLACES = 20  # of damage, named for one source
+MAX_PLACES = 20  # At most this many damaged places are named for one source.
+STILL_WRITTEN = "it is still being written; run it again when the recording has ended"
+
+type Place = Path | RtspUrl
 
 log = logging.getLogger(__name__)
 
 
 class Source(ABC):
+    """A new kind implements `open` and `frames`, and is listed in `opening.KINDS`."""
+
     live = False
-    stills = False  # its pictures have nothing to do with each other
+    stills = False  # Its pictures are independent of each other.
+    takes_fps = False  # It has no times of its own.
     expected_frames: int | None = None
-    first_frame: Rect | None = None  # where all frames are likely to be of this size
+    first_frame: Rect | None = None  # It is set where all frames are likely to have this size.
     path: Path | None = None
-    fingerprint: str | None = None  # of a video file
+    fingerprint: str | None = None
     files: Sequence[Path] = ()
-    end_s = math.inf  # unless it is known for sure
+    end_s = math.inf  # It is set only where it is known for sure.
     interval_s = 1 / 25
-    pixel_aspect = 1.0  # of the upright frame
+    pixel_aspect = 1.0  # It is that of the upright frame.
     reconnects = 0
-    trouble: str | None = None  # Why a live feed gives no frames at present.
-    gpu: str | None = None  # the device that NVDEC decodes on
+    trouble: str | None = None  # Why a live feed gives no frames at present, in a few words.
+    gpu: str | None = None  # NVDEC decodes on this device.
 
     def __init__(self, label: str, decoder: str) -> None:
-        self.label = label  # safe to show and store
+        self.label = label  # It is safe to show and to store.
         self.decoder = decoder
         self.fallbacks: list[str] = []
         self.damage: list[str] = []
         self.errors = 0
         self._complaint: str | None = None
-        self.skipped = 0  # frames received but not decoded, to catch up
+        self.skipped = 0  # These frames were received, but passed over to catch up.
+
+    @classmethod
+    def open(cls, place: Place, name: str, settings: Settings) -> "Source | None":
+        """The source at that place, or None if the place holds another kind."""
+        return None
 
     @abstractmethod
     def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Result, None, None]:
-        """In display order, and at least those `wanted`. Any wait ends once `stop` is set."""
+        """Yields at least the `wanted` frames, in display order. Any wait ends with `stop`."""
+
+    def is_finished(self) -> bool:
+        """Is asked after the last frame until it is true. Raises if the source has grown."""
+        return True
 
     def check(self, wanted: Selection) -> None:
         if wanted.timed and (self.live or self.stills):

@@ -1,28 +1,28 @@
-"""From what the user typed to named sources."""
+"""Turns what the user typed into named sources."""
 
 import re
-import stat
 from collections.abc import Sequence
 from pathlib import Path
 
 from avpdn_stream.core.errors import SourceError, UsageError
 from avpdn_stream.core.urls import RtspUrl, is_url
-from avpdn_stream.video.pictures.still import SUFFIXES
-from avpdn_stream.video.sources.base import Source
+from avpdn_stream.settings import Settings
+from avpdn_stream.video.sources.base import Place, Source
 from avpdn_stream.video.sources.file import VideoFile
 from avpdn_stream.video.sources.image_folder import ImageFolder
 from avpdn_stream.video.sources.rtsp import RtspFeed
 
-type Place = Path | RtspUrl | Source
+# The first kind that recognises a place opens it.
+KINDS: tuple[type[Source], ...] = (RtspFeed, ImageFolder, VideoFile)
 
-_NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)  # a name is safe in a path, a URL and a label
-_MISTYPED_URL = re.compile(r"^rtsps?[:/;]|:[^\\]*@", re.IGNORECASE)  # an error must not repeat it
+_NAMED = re.compile(r"(\w[\w.-]*)=(.+)", re.DOTALL)  # A name is safe in a path or a URL.
+_MISTYPED_URL = re.compile(r"^rtsps?[:/;]|:[^\\]*@", re.IGNORECASE)
 
 
-def name_sources(sources: Sequence[str | Path | Source]) -> dict[str, Place]:
+def name_sources(sources: Sequence[str | Path | Source]) -> dict[str, Place | Source]:
     if not sources:
         raise UsageError("give a SOURCE: a video file, a folder of images or an rtsp:// URL")
-    named: dict[str, Place] = {}
+    named: dict[str, Place | Source] = {}
     for position, source in enumerate(sources):
         name, place = str(position), str(source)
         match = _NAMED.fullmatch(source) if isinstance(source, str) else None
@@ -39,19 +39,14 @@ def name_sources(sources: Sequence[str | Path | Source]) -> dict[str, Place]:
     return named
 
 
-def open_source(name: str, place: Place, *, fps: float | None, transport: str = "tcp") -> Source:
+def open_source(
+    name: str, place: Place | Source, settings: Settings | None = None, *, fps: float | None = None
+) -> Source:
+    """`fps` is short for settings that hold nothing else."""
     if isinstance(place, Source):
         return place
-    if isinstance(place, RtspUrl):
-        return RtspFeed(place, name, transport)
+    settings = settings or Settings(fps=fps)
     try:
-        status = place.stat()
-        if place.is_dir():
-            return ImageFolder(place, fps)
+        return next(filter(None, (kind.open(place, name, settings) for kind in KINDS)))
     except OSError as error:
-        raise SourceError(f"{place}: {error.strerror}") from error
-    if not stat.S_ISREG(status.st_mode):
-        raise SourceError(f"{place}: is a pipe or a device, not a file")
-    if not status.st_size:
-        raise SourceError(f"{place}: the file is empty")
-    return ImageFolder(place, fps) if place.suffix.lower() in SUFFIXES else VideoFile(place)
+        raise SourceError(f"{error.filename or place}: {error.strerror}") from error

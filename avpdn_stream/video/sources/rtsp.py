@@ -6,32 +6,38 @@ other decodes, and skips to a keyframe if it falls behind.
 
 import logging
 import math
+import ssl
 import time
 from collections.abc import Generator
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
+import av.logging
 
-from avpdn_stream.core.errors import SourceError
+from avpdn_stream.core.errors import SourceError, UsageError
 from avpdn_stream.core.records import Result
 from avpdn_stream.core.urls import RtspUrl
-from avpdn_stream.settings import EVERYTHING, Selection
+from avpdn_stream.settings import EVERYTHING, Selection, Settings
 from avpdn_stream.video.decode import ffmpeg
 from avpdn_stream.video.decode.numbering import Clock
 from avpdn_stream.video.pictures.av_frame import picture_of
-from avpdn_stream.video.sources.base import Source
+from avpdn_stream.video.sources.base import Place, Source
 
 RETRY_S = 0.5
 CONNECT_TIMEOUT_S, READ_TIMEOUT_S = 3.0, 1.5
-# Behind by the first, it skips to a keyframe that has arrived; by the second, it waits for one.
+# A late decoder skips to a keyframe that has arrived. One that is too late waits for the next.
 LATE_S, TOO_LATE_S = 0.25, 2.0
-MAX_JUMP_S = 3.0  # of a timestamp ahead of the clock, before the camera's time is distrusted
-MAX_NVDEC_FAILURES = 50  # in a row
-_JOIN_CLEANLY = ("h264", "hevc")  # other decoders make up pictures until the first keyframe
-_SILENCE = "no answer"
+MAX_JUMP_S = 3.0  # A timestamp that runs further ahead of the clock is not believed.
+MAX_NVDEC_FAILURES = 50  # They must come in a row.
+_JOIN_CLEANLY = ("h264", "hevc")  # Other decoders make up pictures until the first keyframe.
+_SILENCE = "no answer from the camera"
+_OTHER_HOST = "the camera's certificate is for another host name; use that name in the URL"
 _REFUSED = (av.error.HTTPUnauthorizedError, av.error.HTTPForbiddenError)
+
+type Log = list[tuple[int, str, str]]
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +57,18 @@ class Received(NamedTuple):
 class RtspFeed(Source):
     live = True
 
-    def __init__(self, url: RtspUrl, name: str, transport: str) -> None:
+    @classmethod
+    def open(cls, place: Place, name: str, settings: Settings) -> Source | None:
+        return cls(place, name, settings) if isinstance(place, RtspUrl) else None
+
+    def __init__(self, url: RtspUrl, name: str, settings: Settings) -> None:
         super().__init__(url.shown, "pyav")
-        self.url, self.name, self.transport = url, name, transport
+        self.url, self.name = url, name
+        self._options = {"rtsp_transport": settings.rtsp_transport, "allowed_media_types": "video"}
+        self._certified_name = None
+        if settings.ca_file:
+            self._options["ca_file"] = str(certificate := Path(settings.ca_file).expanduser())
+            self._certified_name = _name_in(certificate)
         self._ever_connected = False
         self._keyframe_arrived = 0.0
 
@@ -98,7 +113,7 @@ class RtspFeed(Source):
             try:
                 frames, failures = decoder.decode(packet), 0
             except av.FFmpegError:
-                self.errors += started  # joining between keyframes is no error
+                self.errors += started  # Joining between keyframes is no error.
                 frames, failures, index = [], failures + 1, index + started
             if self.gpu and (obstacle := _nvdec_trouble(frames, failures)):
                 self.leave_nvdec(obstacle)
@@ -145,10 +160,17 @@ class RtspFeed(Source):
         # FFmpeg's errors hold the password, so none is passed on, logged or chained.
         while not done.is_set():
             try:
-                trouble = self._receive(mail, done)
+                with av.logging.Capture() as complaints:
+                    trouble = self._receive(mail, done, complaints)
             except (av.FFmpegError, OSError) as error:
-                trouble = describe_error(error)
-                if isinstance(error, _REFUSED) and not self._ever_connected:
+                distrust = _certificate_trouble(complaints)
+                if distrust == _OTHER_HOST and self._certified_name:
+                    # A camera's own certificate rarely names its address, but it is still the one.
+                    self._options["verifyhost"], self._certified_name = self._certified_name, None
+                    continue
+                trouble = distrust or describe_error(error)
+                if (distrust or isinstance(error, _REFUSED)) and not self._ever_connected:
+                    self.trouble = trouble
                     mail.put(SourceError(f"feed {self.name}: {self.label}: {trouble}"))
                     return
             except Exception as error:
@@ -161,11 +183,12 @@ class RtspFeed(Source):
             self.trouble = trouble
             done.wait(RETRY_S)
 
-    def _receive(self, mail: SimpleQueue[Connected | Received | Exception], done: Event) -> str:
+    def _receive(
+        self, mail: SimpleQueue[Connected | Received | Exception], done: Event, complaints: Log
+    ) -> str:
         """Passes on one connection's packets, and says why it ended."""
         options = {
-            "rtsp_transport": self.transport,
-            "allowed_media_types": "video",
+            **self._options,
             "probesize": "32",
             "analyzeduration": "0",
             **ffmpeg.DECODER_OPTIONS,
@@ -181,6 +204,7 @@ class RtspFeed(Source):
             mail.put(Connected(codec.name, codec.extradata, float(stream.time_base), obstacle))
             arrived = math.inf
             for packet in container.demux(stream):
+                complaints.clear()
                 before, arrived = arrived, time.monotonic()
                 # On a timeout FFmpeg first hands over the frame that it held back, by now stale.
                 if done.is_set() or arrived - before >= READ_TIMEOUT_S:
@@ -199,12 +223,39 @@ def _nvdec_trouble(frames: list[av.VideoFrame], failures: int) -> str | None:
     return ffmpeg.surface_obstacle(frames[0]) if frames else None
 
 
+def _name_in(certificate: Path) -> str | None:
+    """The host name that a self-signed certificate is made out to."""
+    try:
+        listed: list[Any] = ssl.create_default_context(cafile=certificate).get_ca_certs()
+    except OSError as error:
+        cause = "is not a certificate in PEM format" if certificate.exists() else error.strerror
+        raise UsageError(f"{certificate}: {cause}") from None
+    if len(listed) != 1:
+        return None
+    names = (*listed[0].get("subjectAltName", ()), *(part[0] for part in listed[0]["subject"]))
+    return next((name for kind, name in names if kind in ("DNS", "IP Address", "commonName")), None)
+
+
+def _certificate_trouble(complaints: Log) -> str | None:
+    """FFmpeg's own error is only "Input/output error"."""
+    text = " ".join(message for _, name, message in complaints if name == "tls").lower()
+    if "does not match hostname" in text:
+        return _OTHER_HOST
+    if "certificate" in text:
+        return "the camera's certificate is not trusted; give it with --ca-file"
+    return None
+
+
 def describe_error(error: av.FFmpegError | OSError) -> str:
     """Why a connection failed, in words that hold nothing of the URL."""
     if isinstance(error, _REFUSED):
         return "the server refused the user name or password"
     if isinstance(error, av.error.HTTPNotFoundError):
-        return "not found (404)"
+        return "the stream's path was not found (404)"
+    if isinstance(error, av.error.HTTPBadRequestError):
+        return "the server rejected the stream's path (400)"
+    if isinstance(error, ConnectionRefusedError):
+        return "nothing is listening at this address"
     if isinstance(error, av.error.ExitError | TimeoutError):
         return _SILENCE
     if isinstance(error, av.error.ProtocolNotFoundError) or "not supported" in str(error.strerror):
