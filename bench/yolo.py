@@ -1,4 +1,4 @@
-"""YOLO11n and YOLO26n, from their YAML. Ultralytics is AGPL: only the peers' own environment has it."""
+"""YOLO11n and YOLO26n, from their YAML. Ultralytics is AGPL, so only `.peers` has it."""
 
 import os
 import shutil

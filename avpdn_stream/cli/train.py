@@ -46,6 +46,14 @@ def _training_options(command: Command) -> Command:
         click.option("--batch-size", type=count, help="Replaces the recipe's, over all processes."),
         click.option("--seed", type=click.IntRange(min=0), help="Replaces the recipe's."),
         click.option("--any-class", is_flag=True, help="Learn every class as a polyp."),
+        click.option(
+            "--polyp-free",
+            "negatives",
+            metavar="FOLDER",
+            multiple=True,
+            type=click.Path(exists=True, file_okay=False, path_type=Path),
+            help="Also learn from this folder of pictures that show no polyp. Repeatable.",
+        ),
         skip_broken_option,
         click.option(
             "--workers",
@@ -125,7 +133,7 @@ def ablate(
 
     The same command goes on where an earlier one stopped.
     """
-    from avpdn_stream.training.outputs import checkpoint_of, claim_folder
+    from avpdn_stream.training.outputs import checkpoint_of, claim_folder, stale_mark_of
 
     plan = _plan(recipe, data, changes)
     if not plan.test:
@@ -143,9 +151,11 @@ def ablate(
                 out, TABLE_3, TrainingSet(plan, data).plan(plan), overwrite=bool(overwrite)
             )
         for row, path in weights.items():
-            if group.from_leader(checkpoint_of(path).exists() or not path.exists()):
+            unfinished = checkpoint_of(path).exists() or stale_mark_of(path).exists()
+            if group.from_leader(unfinished or not path.exists()):
                 log.info("row %s", row)
                 _train(recipe_for(row, plan), data, path, group, int8=False, **options)
+                stale_mark_of(path).unlink(missing_ok=True)
     if group.leads:
         scored = {}
         for row, path in weights.items():
@@ -155,11 +165,12 @@ def ablate(
 
 
 def _plan(name: str | None, data: Path, changes: dict[str, Any]) -> "Recipe":
-    from avpdn_stream.training.recipe import load_recipe, with_init
+    from avpdn_stream.training.recipe import DataShare, load_recipe, with_init
 
     if name is None:
         named = (data / share.folder for share in load_recipe("avpdn-lite").data)
         name = "avpdn-lite" if all(map(Path.is_dir, named)) else "fine-tune"
+    negatives = changes.pop("negatives")
     changes = {
         key: value for key, value in given(changes).items() if value is not False and value != ()
     }
@@ -167,7 +178,12 @@ def _plan(name: str | None, data: Path, changes: dict[str, Any]) -> "Recipe":
         raise UsageError("give --steps or --epochs, not both")
     if {"steps", "epochs"} & changes.keys():
         changes = {"steps": 0, "epochs": 0} | changes
-    return with_init(replace(load_recipe(name), **changes), free=name == "fine-tune")
+    recipe = load_recipe(name)
+    share = sum(each.share for each in recipe.data) / (4 * max(1, len(negatives)))
+    more = (DataShare(folder=str(p.absolute()), share=share, polyp_free=True) for p in negatives)
+    return with_init(
+        replace(recipe, data=(*recipe.data, *more), **changes), free=name == "fine-tune"
+    )
 
 
 @contextmanager

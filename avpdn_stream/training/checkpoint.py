@@ -19,6 +19,7 @@ from avpdn_stream.training.outputs import checkpoint_of, curve_files
 @dataclass
 class Progress:
     plan: dict[str, Any]  # the recipe and the data, which must not change on the way
+    replaces: bool = False  # The output existed before the run, and must last until its end.
     step: int = 0
     seconds: float = 0.0
     losses: list[float] = field(default_factory=list)  # since the last row of the history
@@ -35,7 +36,7 @@ def load_checkpoint(
 ) -> tuple[Progress, dict[str, Tensor] | None]:
     path, plan = checkpoint_of(out), json.loads(json.dumps(plan))
     if not path.exists():
-        return Progress(plan), None
+        return Progress(plan, out.exists()), None
     try:
         with safe_open(path, "pt") as file:
             progress = Progress(**json.loads(file.metadata()["progress"]))
@@ -47,7 +48,7 @@ def load_checkpoint(
         why = "is not a readable checkpoint"
     if not overwrite:
         raise UsageError(f"{path}: {why}; give --overwrite to start again")
-    return Progress(plan), None
+    return Progress(plan, out.exists()), None
 
 
 def write_curves(out: Path, history: list[dict[str, float]]) -> None:
@@ -56,7 +57,7 @@ def write_curves(out: Path, history: list[dict[str, float]]) -> None:
         write_table(draft, list(history[0]), [list(row.values()) for row in history])
     with panels(plot, 2) as both:
         for axes, key, title in zip(
-            both, ("loss", "ap50"), ("loss", "held-back AP50"), strict=True
+            both, ("loss", "ap50"), ("loss", "validation AP50"), strict=True
         ):
             axes.plot([row["step"] for row in history], [row[key] for row in history], ".-")
             axes.set(xlabel="step", ylabel=title)

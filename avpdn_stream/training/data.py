@@ -1,5 +1,6 @@
-"""The frames that a run learns from, those it holds back, and their classes."""
+"""The training set, the validation set and their classes."""
 
+import hashlib
 import logging
 import random
 from bisect import bisect_right
@@ -24,9 +25,10 @@ from avpdn_stream.training.augment.sample import Picture, chance, load_picture
 from avpdn_stream.training.recipe import DataShare, Recipe, init_paths
 
 MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
-MAX_HELD = 2_000  # frames of each data set that are scored during training
+MAX_VALIDATED = 2_000  # frames of each data set that are scored during training
 MAX_DRAWS = 5_000  # for one picture
 CACHE_BYTES = 1.5e9
+_LABEL_SUFFIXES = {".txt", ".xml", ".json", ".csv", ".png", ".tif", ".tiff", ".bmp"}
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +55,9 @@ class Frames:
 
 
 def open_share(root: Path, share: DataShare) -> DataSet:
-    data = open_data_set(root / share.folder)
+    data = open_data_set(
+        root / share.folder, polyp_free=share.polyp_free or share.scene != "inside"
+    )
     if share.resplit:
         resplit(data, share.resplit)
     return data
@@ -68,12 +72,19 @@ def _cut_with_polyps(
     return next(good, None) or hold_back(clips, share)
 
 
+def _last_change(root: Path) -> int:
+    files = (path for path in root.rglob("*") if path.suffix.lower() in _LABEL_SUFFIXES)
+    return max(
+        (path.stat().st_mtime_ns for path in files if ".curves." not in path.name), default=0
+    )
+
+
 class TrainingSet:
     def __init__(self, recipe: Recipe, root: Path) -> None:
         self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
         self.pools: list[Frames] = []
         self.digests: list[str] = []
-        self.held: list[Example] = []
+        self.validation_set: list[Example] = []
         self._shares = {
             scene: torch.tensor([float(each.share * (each.scene == scene)) for each in recipe.data])
             for scene in ("inside", "outside")
@@ -82,17 +93,20 @@ class TrainingSet:
         self.share_outside = outside / (inside + outside)
         self._keep_empty: list[float] = []
         self._named: set[str] = set()
+        self._labels = hashlib.sha256()
         self._side, self._cache = recipe.sample_side, dict[Example, Picture]()
-        self._names, self._holds_back_polyps = dict[str, None](), False
+        self._names, self._validates_polyps = dict[str, None](), False
         for share in recipe.data:
             if share.scene == "outside":
                 self._add_outside(open_share(root, share))
             else:
                 self._add(open_share(root, share), None if share.resplit else recipe.held_back)
         for each in recipe.validation:
-            clips = select(open_data_set(root / each.folder), each.split)[1]
-            self.held += self.readable(self._check(Frames(clips).sample(MAX_HELD)))
-        if not self._holds_back_polyps:
+            clips = select(
+                open_data_set(root / each.folder, polyp_free=each.polyp_free), each.split
+            )[1]
+            self._validate_on(clips)
+        if not self._validates_polyps:
             raise AvpdnError(
                 "choosing a threshold needs polyps in two or more sequences; "
                 "each folder is one, unless sequences.csv says otherwise"
@@ -108,7 +122,7 @@ class TrainingSet:
         self._keep_empty.append(1.0)
 
     def _add(self, data: DataSet, held_share: float | None) -> None:
-        """With no share, its val split is what is held back."""
+        """With no share, its own val split is the validation set."""
         clips = select(data, "train", "all")[1]
         self.digests += [digest(clips), data.mark]
         frames, known = Frames(clips), data.classes is not None or self.any_class
@@ -119,21 +133,36 @@ class TrainingSet:
             kept, held = clips, select(data, "val")[1]
         else:
             kept, held = _cut_with_polyps(clips, held_share, set(with_polyps))
-        checked_held = self._check(Frames(held).sample(MAX_HELD))
         self.pools.append(pool := Frames(kept))
-        self.held += self.readable(checked_held)
-        self._holds_back_polyps |= any(checked_held.values())
-        found = set().union(*checked.values(), *checked_held.values())
+        found = self._validate_on(held).union(*checked.values())
+        if len(frames) > MAX_CHECKED and known:  # Not every label was read, so go by the dates.
+            self._labels.update(b"%d" % _last_change(data.root))
         self._names |= dict.fromkeys(sorted(found) if data.classes is None else data.classes)
         # Most of a procedure shows no polyp: pass over enough such frames to draw half each.
         odds = len(with_polyps) / max(1, len(checked) - len(with_polyps))
         self._keep_empty.append(max(0.02, odds) if with_polyps else 1.0)
-        counts = f"{len(pool)} frames to train on, {len(Frames(held))} held back"
+        counts = f"{len(pool)} frames to train on, {len(Frames(held))} for validation"
         log.info("%s: %s, %s", data.root, data.layout, counts)
 
+    def _validate_on(self, clips: list[Clip]) -> set[str]:
+        """Adds those clips to the validation set, and returns the classes in them."""
+        checked = self._check(Frames(clips).sample(MAX_VALIDATED))
+        self.validation_set += self.readable(checked)
+        self._validates_polyps |= any(checked.values())
+        return set().union(*checked.values())
+
     def _check(self, examples: list[Example]) -> dict[Example, set[str]]:
-        read = read_labels(examples, len(examples), skip_broken=self.skip_broken)
-        return {example: {label.name for label in labels} for example, labels in read}
+        names = {}
+        for example, labels in read_labels(examples, len(examples), skip_broken=self.skip_broken):
+            names[example] = {label.name for label in labels}
+            self._labels.update(
+                repr([(each.xyxy, each.name, each.ignored) for each in labels]).encode()
+            )
+        return names
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A loader's processes get neither the cache nor the hash, which cannot be pickled."""
+        return vars(self) | {"_cache": {}, "_labels": None}
 
     @property
     def frames(self) -> int:
@@ -148,7 +177,7 @@ class TrainingSet:
         """What must be the same for a run to go on from an earlier one."""
         starts = [fingerprint(path) if path.is_file() else str(path) for path in init_paths(recipe)]
         own = {"frames": self.digests, "classes": self.classes, "skip_broken": None, "init": starts}
-        return asdict(recipe) | own
+        return asdict(recipe) | own | {"labels": self._labels.hexdigest()}
 
     def class_of(self, name: str) -> int:
         return 0 if len(self.classes) == 1 else self.classes.index(name)

@@ -50,6 +50,11 @@ class Learner:
         network.to(memory_format=torch.channels_last)
         for module in _matching(network, recipe.frozen):
             module.requires_grad_(False).eval()
+        if network.scene_head is not None and not recipe.learns_scene:
+            network.scene_head.requires_grad_(False)
+        for module in network.modules():
+            if recipe.frozen_norms and isinstance(module, nn.BatchNorm2d):
+                module.eval()
         self._average = ModelEmaV3(network, recipe.ema_decay, use_warmup=True, warmup_power=0.75)
         self.average: AVPDN = self._average.module
         for module in _matching(network, recipe.mix_styles):  # not in the average, which is scored

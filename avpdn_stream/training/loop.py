@@ -3,8 +3,11 @@
 import logging
 import math
 import os
+import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -14,21 +17,31 @@ from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from avpdn_stream.core.errors import UsageError
-from avpdn_stream.model.storage import save_network
+from avpdn_stream.evaluation.frame_metrics import FrameMetrics
+from avpdn_stream.model.storage import load_network, save_network
+from avpdn_stream.model.weights import Weights
 from avpdn_stream.training import distillation
 from avpdn_stream.training.batches import TrainingBatches
 from avpdn_stream.training.checkpoint import load_checkpoint, save_checkpoint, write_curves
 from avpdn_stream.training.data import TrainingSet
 from avpdn_stream.training.distributed import Group
 from avpdn_stream.training.learner import Learner
-from avpdn_stream.training.outputs import checkpoint_of
-from avpdn_stream.training.recipe import Recipe
+from avpdn_stream.training.outputs import checkpoint_of, curve_files, draft_of
+from avpdn_stream.training.recipe import Recipe, init_paths
 from avpdn_stream.training.starting import start_from
-from avpdn_stream.training.validation import calibrate, choose_threshold, validate
+from avpdn_stream.training.validation import (
+    best_blend,
+    choose_threshold,
+    describe,
+    validate,
+    with_int8_ranges,
+)
 
-REPORTS = 10  # in a run: each scores the held-back frames and writes the weights
+REPORTS = 10  # in a run: each scores the validation set and writes the weights
 STEPS_PER_REPORT = (50, 4000)  # at least, and at most
 CHECKPOINT_S = 60.0
+ENOUGH_NEGATIVES = 100
+_STOP_SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +74,15 @@ class Training:
 
         torch.manual_seed(recipe.seed)
         network, info = start_from(recipe, data.classes)
+        self._trained_on_before = info.trained_on
         self.info = replace(
             info, trained_on=tuple(dict.fromkeys((*info.trained_on, *data.digests)))
         )
+        # With other classes the start is no rival, and averaging with it would blur them.
+        starts = init_paths(recipe) if recipe.keep_start else []
+        same_classes = {Weights.open(path).info.classes for path in starts} == {info.classes}
+        self._start = deepcopy(network) if same_classes else None
+        self._draft = draft_of(out) if self.progress.replaces else out
         self.learner = Learner(network, self.info, recipe, group)
         if state:
             self.learner.restore(state)
@@ -81,7 +100,8 @@ class Training:
         torch.set_flush_denormal(True)
         progress, leads = self.progress, self.group.leads
         log.info("%d steps, classes: %s", self.steps, ", ".join(self.info.classes))
-        batches = iter(self._batches)
+        with _stop_signals_blocked():
+            batches = iter(self._batches)
         self._save()
         saved = ticked = time.monotonic()
         reported = self.done
@@ -111,10 +131,30 @@ class Training:
 
     def finish(self, *, int8: bool = True) -> None:
         """After a run that came to the end."""
-        if self.group.leads:
-            if int8:
-                calibrate(self.out, self.data.held)
-            checkpoint_of(self.out).unlink()
+        if not self.group.leads:
+            return
+        weights, examples = Weights.open(self._draft), self.data.validation_set
+        network, info = load_network(weights), weights.info
+        if self._start is not None:
+            shares = self.recipe.keep_start
+            network, metrics = best_blend(self._start, network, shares, self.info, examples)
+            if network is self._start:
+                log.warning("nothing beat the start, so these are the starting weights, unchanged")
+                info, int8 = replace(self.info, trained_on=self._trained_on_before), False
+            else:
+                info = replace(info, threshold=self._threshold(metrics))
+            log.info("validation after: %s", describe(metrics, info.threshold))
+        save_network(network, with_int8_ranges(network, info, examples) if int8 else info, self.out)
+        if self._draft != self.out:
+            write_curves(self.out, self.progress.history)
+            for path in (self._draft, *curve_files(self._draft)):
+                path.unlink()
+        checkpoint_of(self.out).unlink()
+
+    def _threshold(self, metrics: FrameMetrics) -> float:
+        """The start's threshold was chosen on many negatives, so a few do not overrule it."""
+        few = metrics.matches.polyp_free.sum() < ENOUGH_NEGATIVES
+        return self.info.threshold if self._start is not None and few else choose_threshold(metrics)
 
     def _loader(self, workers: int | None) -> DataLoader:  # type: ignore[type-arg]
         recipe, group, teacher = self.recipe, self.group, None
@@ -145,18 +185,18 @@ class Training:
     def _report(self) -> None:
         progress, network = self.progress, self.learner.average
         if self.group.leads:
-            metrics = validate(network, self.info, self.data.held)
+            metrics = validate(network, self.info, self.data.validation_set)
             row = {
                 "step": progress.step,
                 "minutes": round(progress.seconds / 60, 1),
                 "loss": round(fmean(progress.losses), 3),
                 "ap50": round(metrics.ap50, 3),
-                "threshold": choose_threshold(metrics),
+                "threshold": self._threshold(metrics),
             }
-            save_network(network, replace(self.info, threshold=row["threshold"]), self.out)
+            save_network(network, replace(self.info, threshold=row["threshold"]), self._draft)
             progress.history.append(row)
-            write_curves(self.out, progress.history)
-            text = "step %d, %.1f min: loss %.2f, held-back AP50 %.3f, threshold %.2f"
+            write_curves(self._draft, progress.history)
+            text = "step %d, %.1f min: loss %.2f, validation AP50 %.3f, threshold %.2f"
             log.info(text, *row.values())
         progress.losses.clear()
 
@@ -165,7 +205,26 @@ class Training:
             save_checkpoint(self.out, self.progress, self.learner.state())
 
 
+@contextmanager
+def _stop_signals_blocked() -> Iterator[None]:
+    """A job is stopped by a signal to its whole group, and the last step still needs its batch.
+
+    The fork server inherits this mask and keeps it. Each worker has it until it has left the group.
+    """
+    if os.name != "posix":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _leave_process_group(worker: int) -> None:
-    """A job is stopped by a signal to its whole group, and the last step still needs its batch."""
-    if hasattr(os, "setpgrp"):
+    if os.name == "posix":
         os.setpgrp()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)  # This discards one that is pending.
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)

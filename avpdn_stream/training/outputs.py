@@ -18,6 +18,15 @@ def checkpoint_of(out: Path) -> Path:
     return _beside(out, ".checkpoint")
 
 
+def draft_of(out: Path) -> Path:
+    return _beside(out, ".partial.safetensors")
+
+
+def stale_mark_of(out: Path) -> Path:
+    """While this file exists, that row of an ablation is from an earlier recipe."""
+    return _beside(out, ".stale")
+
+
 def curve_files(out: Path) -> tuple[Path, Path]:
     return _beside(out, ".curves.csv"), _beside(out, ".curves.png")
 
@@ -37,16 +46,11 @@ def claim_folder(
     check_folder(note)
     if note.is_file() and note.read_text() == text:
         return
-    from avpdn_stream.evaluation.outputs import output_files
-
-    files = [
-        path for row in rows for path in (*curve_files(folder / row), *output_files(folder / row))
-    ]
-    files += [folder / f"{row}.safetensors" for row in rows]
-    for path in (note, *files):
+    earlier = [path for row in rows if (path := folder / f"{row}.safetensors").exists()]
+    for path in (note, *earlier):
         if path.exists() and not overwrite:
             raise UsageError(f"{path}: is from another recipe or other data; give --overwrite")
-    for path in files:
-        path.unlink(missing_ok=True)
+    for path in earlier:
+        stale_mark_of(path).touch()
     with replacing(note) as draft:
         draft.write_text(text)

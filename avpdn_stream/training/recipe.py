@@ -1,95 +1,94 @@
-"""A training recipe, read from TOML."""
+"""A training recipe, read from TOML, and the weights that it starts from."""
 
 import math
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic.dataclasses import dataclass
 
 from avpdn_stream.core.errors import UsageError
 from avpdn_stream.core.installation import PRESETS, RECIPES, find_weights
 from avpdn_stream.model.architecture import Architecture
 from avpdn_stream.model.weights import Weights
 
-AUGMENTATIONS = (
-    *("mosaic", "paste", "flat", "pinch", "bend", "polyp-free crop", "procedure"),
-    *("palette", "light", "colour", "blur", "compression"),
-)
-PRECISIONS = ("auto", "fp32", "bf16", "fp16")
-_ALLOWED: dict[Any, Any] = {int: int, float: int | float, bool: bool, str: str}
+type Augmentation = Literal[
+    "mosaic", "paste", "flat", "pinch", "bend", "polyp-free crop", "procedure",
+    "palette", "light", "colour", "blur", "compression",
+]  # fmt: skip
+type Count = Annotated[int, Field(ge=0, strict=True)]
+type Amount = Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)]
+type Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda v: [v] * bool(v) if isinstance(v, str) else v)
+]
+
+AUGMENTATIONS = get_args(Augmentation.__value__)
+_NO_OTHER_KEYS = ConfigDict(extra="forbid")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config=_NO_OTHER_KEYS)
 class DataShare:
-    folder: str = "."  # below the data root
-    share: float = 1.0  # of the pictures drawn, relative to the other data sets
-    resplit: str = ""  # train:test:val, in place of the data set's own splits
-    scene: str = "inside"  # "outside" for pictures of the room, which need no labels
+    folder: str = "."  # It lies below the data root.
+    share: Amount = 1.0  # Of the pictures drawn, relative to the other data sets.
+    resplit: str = ""  # A ratio train:test:val, which replaces the data set's own splits.
+    polyp_free: StrictBool = False  # Its pictures have no labels because they show no polyp.
+    scene: Literal["inside", "outside"] = "inside"  # Pictures from outside need no labels.
 
 
-@dataclass(frozen=True, kw_only=True)
-class TestSet:
-    """Scored once training is over."""
-
+@dataclass(frozen=True, kw_only=True, config=_NO_OTHER_KEYS)
+class ScoredSet:
     folder: str = "."
     split: str = "test"
+    polyp_free: StrictBool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, config=_NO_OTHER_KEYS)
 class Recipe:
+    """docs/training.md explains each key."""
+
     architecture: Architecture
-    data: tuple[DataShare, ...]
-    test: tuple[TestSet, ...] = ()
-    validation: tuple[TestSet, ...] = ()  # scored with the held-back part of `data`
-    steps: int = 0
-    epochs: float = 0  # in place of steps
-    terms: str = ""  # of use, stored in the weights
-    init: Sequence[str] = ()  # weights, "shipped" or an RT-DETR checkpoint; several are averaged
-    imagenet_backbone: bool = True
-    frozen: Sequence[str] = ()  # modules that keep their starting weights; * matches anything
-    mix_styles: Sequence[str] = ()  # modules whose output MixStyle changes
-    any_class: bool = False
-    skip_broken: bool = False
-    without: Sequence[str] = ()  # augmentations
-    seed: int = 0
-    held_back: float = 0.08  # share of each data set, for choosing the threshold
-    precision: str = "auto"
-    batch_size: int = 8  # over all processes
-    learning_rate: float = 5e-4
-    backbone_learning_rate: float = 3e-4
-    weight_decay: float = 0.05
-    warmup_steps: int = 200
-    gradient_clip: float = 0.1
-    ema_decay: float = 0.999
-    denoising_queries: int = 20
-    l1_weight: float = 5.0
-    giou_weight: float = 2.0
-    mask_weight: float = 2.0
-    teacher_weight: float = 0.0  # of the distillation from DINOv2
-    distil_from: str = ""  # AVPDN weights, by name or path
-    distillation_weight: float = 5.0
-    hard_negative_weight: float = 0.0
-    iou_power: float = 1.0  # A matched query learns its IoU, to this power, as its score.
+    data: tuple[DataShare, ...] = (DataShare(),)
+    validation: tuple[ScoredSet, ...] = ()
+    test: tuple[ScoredSet, ...] = ()
+    steps: Count = 0
+    epochs: Amount = 0
+    terms: str = ""
+    init: Names = ()
+    imagenet_backbone: StrictBool = True
+    frozen: Names = ()
+    frozen_norms: StrictBool = False
+    keep_start: tuple[Annotated[Amount, Field(lt=1)], ...] = ()
+    mix_styles: Names = ()
+    any_class: StrictBool = False
+    skip_broken: StrictBool = False
+    without: tuple[Augmentation, ...] = ()
+    seed: Count = 0
+    held_back: Annotated[Amount, Field(gt=0, lt=1)] = 0.08
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    batch_size: Annotated[Count, Field(gt=0)] = 8
+    learning_rate: Amount = 5e-4
+    backbone_learning_rate: Amount = 3e-4
+    weight_decay: Amount = 0.05
+    warmup_steps: Count = 200
+    gradient_clip: Amount = 0.1
+    ema_decay: Amount = 0.999
+    denoising_queries: Count = 20
+    l1_weight: Amount = 5.0
+    giou_weight: Amount = 2.0
+    mask_weight: Amount = 2.0
+    hard_negative_weight: Amount = 0.0
+    iou_power: Amount = 1.0
+    teacher_weight: Amount = 0.0
+    distil_from: str = ""
+    distillation_weight: Amount = 5.0
 
     def __post_init__(self) -> None:
-        owners: list[Any] = [self, *self.data, *self.test]
-        for owner in owners:
-            for each in fields(owner):
-                if not _fits(value := getattr(owner, each.name), each.type):
-                    raise ValueError(f"{each.name} cannot be {value!r}")
-        if not any(entry.share for entry in self.data):
+        if not any(entry.share and entry.scene == "inside" for entry in self.data):
             raise ValueError("it names no data")
         if bool(self.steps) == bool(self.epochs):
             raise ValueError("it needs either steps or epochs")
-        if self.batch_size < 1:
-            raise ValueError("batch_size must be at least 1")
-        if not 0 < self.held_back < 1:
-            raise ValueError(f"held_back must be between 0 and 1, not {self.held_back}")
-        for values, known in ((self.without, AUGMENTATIONS), ([self.precision], PRECISIONS)):
-            for value in values:
-                if value not in known:
-                    raise ValueError(f"{value!r} is not one of {', '.join(known)}")
 
     @property
     def sample_side(self) -> int:
@@ -104,31 +103,28 @@ class Recipe:
         return self.steps or math.ceil(self.epochs * frames / self.batch_size)
 
 
-def _fits(value: object, kind: object) -> bool:
-    if kind == Sequence[str]:
-        return isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
-    negative = isinstance(value, int | float) and not 0 <= value < math.inf
-    return not negative and isinstance(value, _ALLOWED.get(kind, object))
-
-
 def load_architecture(preset: str, **changes: Any) -> Architecture:
     return Architecture(**_read(preset, PRESETS) | changes)
 
 
 def load_recipe(name_or_path: str) -> Recipe:
     try:
-        settings = _read(name_or_path, RECIPES)
-        architecture = load_architecture(settings.pop("preset"), **settings.pop("architecture", {}))
-        data = tuple(DataShare(**entry) for entry in settings.pop("data", [{}]))
-        test = tuple(TestSet(**entry) for entry in settings.pop("test", []))
-        settings["validation"] = tuple(TestSet(**e) for e in settings.pop("validation", []))
-        if isinstance(init := settings.get("init"), str):
-            settings["init"] = [init] if init else []
-        return Recipe(architecture=architecture, data=data, test=test, **settings)
+        keys = _read(name_or_path, RECIPES)
+        keys["architecture"] = {
+            **_read(keys.pop("preset"), PRESETS),
+            **keys.get("architecture", {}),
+        }
+        return Recipe(**keys)
     except KeyError as error:
-        raise UsageError(f"recipe {name_or_path}: {error} is missing") from error
+        cause = f"{error} is missing"
+    except ValidationError as error:
+        first = error.errors()[0]
+        unknown = first["type"] == "unexpected_keyword_argument"
+        what = "is no key of a recipe" if unknown else first["msg"].removeprefix("Value error, ")
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), what]))
     except (TypeError, ValueError) as error:
-        raise UsageError(f"recipe {name_or_path}: {error}") from error
+        cause = str(error)
+    raise UsageError(f"recipe {name_or_path}: {cause}")
 
 
 def _read(name_or_path: str, shipped: Path) -> dict[str, Any]:
@@ -156,7 +152,8 @@ def with_init(recipe: Recipe, *, free: bool) -> Recipe:
         load_architecture("avpdn-r50") if is_rtdetr(path) else Weights.open(path).info.architecture
         for path in init_paths(recipe)
     )
-    if not free or architecture == recipe.architecture:
+    if not free:
         return recipe
-    same_backbone = architecture.backbone == recipe.architecture.backbone
-    return replace(recipe, architecture=architecture, frozen=recipe.frozen if same_backbone else ())
+    if any(map(is_rtdetr, init_paths(recipe))):  # It knows no polyps, so there is nothing to keep.
+        recipe = replace(recipe, frozen=(), frozen_norms=False, keep_start=())
+    return replace(recipe, architecture=architecture)

@@ -10,6 +10,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import Tensor
 
 from avpdn_stream.core.errors import UsageError
+from avpdn_stream.core.installation import find_weights
 from avpdn_stream.model.network import AVPDN
 from avpdn_stream.model.storage import load_network
 from avpdn_stream.model.weights import ModelInfo, Weights
@@ -22,8 +23,15 @@ log = logging.getLogger(__name__)
 
 
 def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelInfo]:
+    paths, teacher = init_paths(recipe), recipe.distil_from
+    earlier_ones = [Weights.open(path).info for path in paths if not is_rtdetr(path)]
+    has_scene = len(earlier_ones) == len(paths) == 1 and earlier_ones[0].architecture.scene_head
+    # Without pictures of the room, the scene head stays true only on an unchanged backbone.
+    scene_head = recipe.learns_scene or (has_scene and "backbone" in recipe.frozen)
+    if has_scene and not scene_head:
+        log.warning("the backbone is trained without pictures from outside, so `scene` is left out")
     info = ModelInfo(
-        architecture=recipe.architecture,
+        architecture=replace(recipe.architecture, scene_head=scene_head),
         classes=classes,
         mean=IMAGENET_DEFAULT_MEAN,
         std=IMAGENET_DEFAULT_STD,
@@ -31,8 +39,7 @@ def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelIn
         terms=recipe.terms,
     )
     fetch = recipe.imagenet_backbone and not recipe.init
-    network = AVPDN(recipe.architecture, len(classes), imagenet_backbone=fetch)
-    paths = init_paths(recipe)
+    network = AVPDN(info.architecture, len(classes), imagenet_backbone=fetch)
     for count, path in enumerate(paths, 1):
         state, earlier = _read(path, deepcopy(network), info)
         if count > 1 and (earlier.mean, earlier.std) != (info.mean, info.std):
@@ -41,7 +48,20 @@ def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelIn
         for name, tensor in network.state_dict().items():
             if tensor.is_floating_point():
                 tensor.lerp_(state[name], 1 / count)
-    return network, info
+    if len(earlier_ones) == len(paths) == 1 and recipe.keep_start:
+        (start,) = earlier_ones
+        ranges, scales = start.int8_ranges, start.int8_scales
+        info = replace(info, threshold=start.threshold, int8_ranges=ranges, int8_scales=scales)
+    return network, _inherit(info, Weights.open(find_weights(teacher)).info) if teacher else info
+
+
+def _inherit(info: ModelInfo, earlier: ModelInfo) -> ModelInfo:
+    """Terms of use bind whatever is made from the weights."""
+    info = replace(info, trained_on=(*info.trained_on, *earlier.trained_on))
+    if earlier.terms in info.terms:
+        return info
+    terms = f"{info.terms} Starts from weights with these terms: {earlier.terms}"
+    return replace(info, terms=terms.strip())
 
 
 def _read(path: Path, network: AVPDN, info: ModelInfo) -> tuple[dict[str, Tensor], ModelInfo]:
@@ -52,10 +72,7 @@ def _read(path: Path, network: AVPDN, info: ModelInfo) -> tuple[dict[str, Tensor
         weights = Weights.open(path)
         earlier, tensors = weights.info, load_network(weights).state_dict()
         known, mean, std = earlier.classes, earlier.mean, earlier.std
-        info = replace(info, trained_on=(*info.trained_on, *earlier.trained_on))
-        if earlier.terms not in info.terms:  # they bind what is made from them
-            terms = f"{info.terms} Starts from weights with these terms: {earlier.terms}"
-            info = replace(info, terms=terms.strip())
+        info = _inherit(info, earlier)
     _take(network, tensors, known, info.classes, path)
     return network.state_dict(), replace(info, mean=mean, std=std)
 
@@ -67,7 +84,7 @@ def _take(
     classes: tuple[str, ...],
     path: Path,
 ) -> None:
-    """AFE blocks may be missing, since a fresh one changes nothing."""
+    """AFE blocks may be missing, since a fresh one changes nothing, and so may the scene head."""
     state = network.state_dict()
     # A new class starts as the old class of its name, or as the only one there was.
     rows = {
@@ -90,5 +107,5 @@ def _take(
                 else f"is {list(theirs.shape)}, not {list(ours.shape)}"
             )
             raise UsageError(f"{path}: does not fit the recipe's architecture: {name} {found}")
-    if unused := [name for name in tensors if name not in state]:
+    if unused := [name for name in tensors if name not in state and "scene_head" not in name]:
         log.warning("%s: %d tensors are not used, such as %s", path, len(unused), unused[0])

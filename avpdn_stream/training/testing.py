@@ -1,4 +1,4 @@
-"""Scores finished weights on a recipe's test sets, as `eval` would."""
+"""Scores finished weights on a recipe's test sets as `eval` would, and compares ablation rows."""
 
 import math
 from dataclasses import replace
@@ -25,7 +25,11 @@ def read_test_sets(recipe: Recipe, root: Path) -> list[Truth]:
         share = trained.get((root / test.folder).resolve())
         if share and test.split in ("train", "all"):
             raise UsageError(f"the recipe would test on frames of {test.folder} that it trains on")
-        data = open_share(root, share) if share else open_data_set(root / test.folder)
+        data = (
+            open_share(root, share)
+            if share
+            else open_data_set(root / test.folder, polyp_free=test.polyp_free)
+        )
         truths.append(Truth(data, test.split, skip_broken=recipe.skip_broken))
     return truths
 

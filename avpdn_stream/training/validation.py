@@ -1,8 +1,10 @@
-"""Scores a network on the part of `train` that it never learns from."""
+"""What the validation set decides: the threshold, the INT8 ranges and which weights to keep."""
 
 import logging
 import math
-from pathlib import Path
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,11 +19,14 @@ from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.int8 import calibrated, quantise
 from avpdn_stream.model.network import AVPDN
 from avpdn_stream.model.step import Step
-from avpdn_stream.model.storage import load_network, save_network
-from avpdn_stream.model.weights import ModelInfo, Weights
+from avpdn_stream.model.weights import ModelInfo
 from avpdn_stream.training.augment.sample import load_picture
 
-FALSE_FRAMES = 0.05  # the most polyp-free frames that the default threshold may put a box on
+FALSE_FRAMES = 0.03  # The most polyp-free frames that the default threshold may put a box on.
+MAX_AP50_COST = 0.01  # Of INT8.
+CALIBRATED_ON, CHECKED_ON = 64, 400  # These are about the numbers of pictures for INT8.
+
+log = logging.getLogger(__name__)
 
 
 def validate(network: AVPDN, info: ModelInfo, examples: list[Example]) -> FrameMetrics:
@@ -52,25 +57,55 @@ def choose_threshold(metrics: FrameMetrics) -> float:
     return float(thresholds[f1 >= f1.max() - 0.01][0])
 
 
-MAX_AP50_COST = 0.01
-MEASURED, SCORED = 64, 200  # pictures, about
+def describe(metrics: FrameMetrics, threshold: float) -> str:
+    at = metrics.at(threshold)
+    text = f"AP50 {metrics.ap50:.3f}, precision {at['precision']:.2f}, recall {at['recall']:.2f}"
+    if not math.isnan(false := at["polyp_free_with_box"]):
+        text += f", a box on {false:.1%} of polyp-free frames"
+    return f"{text} (threshold {threshold:g})"
 
-log = logging.getLogger(__name__)
+
+def best_blend(
+    start: AVPDN, trained: AVPDN, shares: Sequence[float], info: ModelInfo, examples: list[Example]
+) -> tuple[AVPDN, FrameMetrics]:
+    """Averages the trained weights with the start, which keeps what that knew (WiSE-FT).
+
+    Of the blends with those shares of the start, the best one wins. The start wins unless beaten.
+    """
+    best, before = start, validate(start, info, examples)
+    scores, begun = before, start.state_dict()
+    for share in shares:
+        blend = deepcopy(trained)
+        for name, tensor in blend.state_dict().items():
+            if tensor.is_floating_point():
+                tensor.lerp_(begun[name].to(tensor.device), share)
+        metrics = validate(blend, info, examples)
+        if (metrics.ap50, metrics.ap50_95) > (scores.ap50, scores.ap50_95):
+            best, scores = blend, metrics
+    log.info("validation before: %s", describe(before, info.threshold))
+    return best, scores
 
 
-def calibrate(path: Path, held: list[Example]) -> None:
-    torch.set_num_threads(usable_cores())  # torchrun leaves one
-    weights = Weights.open(path)
-    info, network = weights.info, fuse(load_network(weights))
-    sample, held = (held[:: max(1, len(held) // count)] for count in (MEASURED, SCORED))
-    images = (load_picture(each, info.architecture.input_size)[0] for each in sample)
-    batches = (torch.from_numpy(np.array(image))[None] for image in images)
-    info = calibrated(Step(network, info), info, batches)
-    exact = validate(network, info, held).ap50
-    quantise(network, info)
-    rounded = validate(network, info, held).ap50
-    keep = exact - rounded <= MAX_AP50_COST
-    verdict = "kept" if keep else "left out"
-    log.info("held-back AP50 %.3f, and %.3f in INT8: its ranges are %s", exact, rounded, verdict)
-    if keep:
-        save_network(load_network(weights), info, path)
+def with_int8_ranges(network: AVPDN, info: ModelInfo, examples: list[Example]) -> ModelInfo:
+    """`info` with ranges that cost next to nothing: those that it has, else new ones, else none."""
+    torch.set_num_threads(usable_cores())  # torchrun leaves it at one.
+    network, side = fuse(deepcopy(network).cpu()), info.architecture.input_size
+    sample, examples = (
+        examples[:: max(1, len(examples) // n)] for n in (CALIBRATED_ON, CHECKED_ON)
+    )
+    batches = (torch.from_numpy(np.array(load_picture(each, side)[0]))[None] for each in sample)
+    fresh, exact = calibrated(Step(network, info), info, batches), validate(network, info, examples)
+    # In a small validation set, one polyp that changes sides would decide.
+    allowed = max(MAX_AP50_COST, 2 / max(1, len(exact.matches.label_frame)))
+    for candidate in (info, fresh) if info.int8_ranges else (fresh,):
+        quantise(quantised := deepcopy(network), candidate)
+        ap50 = validate(quantised, candidate, examples).ap50
+        if exact.ap50 - ap50 <= allowed:
+            log.info(
+                "INT8 ranges are kept: AP50 is %.3f with them, and %.3f without", ap50, exact.ap50
+            )
+            return candidate
+    log.warning(
+        "INT8 ranges are left out: AP50 is %.3f with them, and %.3f without", ap50, exact.ap50
+    )
+    return replace(info, int8_ranges={}, int8_scales={})

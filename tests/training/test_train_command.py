@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from avpdn_stream.model.storage import load_network, save_network
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training import loop
 from avpdn_stream.training.distributed import Group
-from avpdn_stream.training.recipe import load_recipe
+from avpdn_stream.training.recipe import load_recipe, with_init
 from avpdn_stream.training.starting import start_from
 from tests import layouts
 from tests.command import avpdn, started, wait_for
@@ -170,3 +171,35 @@ def test_ablate_trains_each_row_once_and_compares_them(data, recipe, tmp_path):
     assert not any(name.startswith("afe.") for name in load_file(tmp_path / "none.safetensors"))
     assert json.loads((tmp_path / "none/eval.json").read_text())["data_sets"][0]["frames"] == 3
     assert "another recipe" in avpdn(*command, "--seed", 1).stderr
+
+
+def test_corrected_labels_are_noticed_on_resuming(recipe, tmp_path):
+    layouts.kumc(data := tmp_path / "data")
+    plan = load_recipe(str(recipe))
+    assert not loop.Training(plan, data, tmp_path / "a", Group("cpu")).run(stop=lambda: True)
+    for path in (data / "train2019").rglob("*.xml"):
+        path.write_text(re.sub(r"<xmin>\d+", "<xmin>1", path.read_text()))
+    with pytest.raises(UsageError, match="other labels"):
+        loop.Training(plan, data, tmp_path / "a", Group("cpu"))
+
+
+def test_old_weights_last_until_the_new_ones_are_finished(data, recipe, tmp_path):
+    (out := tmp_path / "a.safetensors").write_text("old")
+    training = loop.Training(load_recipe(str(recipe)), data, out, Group("cpu"), overwrite=True)
+    assert training.run() and out.read_text() == "old"
+    training.finish(int8=False)
+    assert Weights.open(out).info.classes
+    assert {path.name for path in tmp_path.iterdir()} == {out.name, "a.curves.csv", "a.curves.png"}
+
+
+def test_fine_tuning_that_helps_nothing_gives_the_start_back(data, shipped, tmp_path, caplog):
+    caplog.set_level("INFO", "avpdn_stream")
+    idle = {"steps": 1, "batch_size": 1, "learning_rate": 0, "any_class": True}
+    plan = with_init(replace(load_recipe("fine-tune"), **idle), free=True)
+    training = loop.Training(plan, data, tmp_path / "a", Group("cpu"))
+    training.run()
+    training.finish()
+    assert "validation before: AP50" in caplog.text and "nothing beat the start" in caplog.text
+    assert same_tensors(shipped.path, tmp_path / "a")
+    assert Weights.open(tmp_path / "a").info.int8_ranges == shipped.info.int8_ranges
+    assert Weights.open(tmp_path / "a").info.architecture == shipped.info.architecture

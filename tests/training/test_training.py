@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from avpdn_stream.training.denoising import make_noised_queries
 from PIL import Image
 
 from avpdn_stream import Box, Pipeline, Settings
@@ -19,6 +18,7 @@ from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.evaluation.frame_metrics import FrameMetrics
 from avpdn_stream.evaluation.matching import Matcher
 from avpdn_stream.model.decoder import Decoder
+from avpdn_stream.model.network import Encoded
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.augment.geometric import bend, pinch
 from avpdn_stream.training.augment.photometric import mix_styles, with_palette_of
@@ -27,6 +27,7 @@ from avpdn_stream.training.batches import TrainingBatches
 from avpdn_stream.training.criterion import Criterion
 from avpdn_stream.training.data import TrainingSet
 from avpdn_stream.training.distillation import CELLS, Teacher
+from avpdn_stream.training.matcher import make_noised_queries
 from avpdn_stream.training.recipe import AUGMENTATIONS, load_recipe
 from avpdn_stream.training.validation import choose_threshold
 from tests import layouts
@@ -40,7 +41,7 @@ steps = 3
 batch_size = 2
 warmup_steps = 0
 imagenet_backbone = false
-data = [{folder = "masked", share = 3}, {folder = "empty"}]
+data = [{folder = "masked", share = 3}, {folder = "empty", polyp_free = true}]
 architecture = {input_size = 160, window = 5}  # the paper's layers, on fewer pixels
 """
 
@@ -64,9 +65,10 @@ def data(tmp_path_factory):
 
 
 def test_only_the_train_split_is_read_and_whole_sequences_are_held_back(data):
-    material = TrainingSet(load_recipe(str(data / "recipe.toml")), data)
+    training_set = TrainingSet(load_recipe(str(data / "recipe.toml")), data)
     kept, held = (
-        {e for e in part if "masked" in str(e)} for part in (material.examples(), material.held)
+        {e for e in part if "masked" in str(e)}
+        for part in (training_set.examples(), training_set.validation_set)
     )
     assert sorted(example.file[0] for example in kept | held) == list("012345")
     assert len(held) == 2
@@ -78,8 +80,8 @@ def test_polyps_are_held_back_however_few_sequences_have_any(tmp_path):
         number = 1 if sequence in (2, 3) else 0
         layouts.put_frame(tmp_path / f"Image/{sequence}/a.jpg", number)
         layouts.put(tmp_path / f"Annotation/{sequence}/a.xml", layouts.voc_text(number))
-    material = TrainingSet(load_recipe("fine-tune"), tmp_path)
-    assert sum(bool(example.labels()) for example in material.held) == 1
+    training_set = TrainingSet(load_recipe("fine-tune"), tmp_path)
+    assert sum(bool(example.labels()) for example in training_set.validation_set) == 1
 
 
 @pytest.mark.parametrize(("free", "wanted"), [(25, 0.41), (100, 0.21)])
@@ -104,7 +106,7 @@ def test_a_wrong_recipe_names_the_key(tmp_path):
 
 @pytest.fixture(scope="module")
 def batches(data):
-    recipe = replace(load_recipe(str(data / "recipe.toml")), batch_size=16)
+    recipe = replace(load_recipe(str(data / "recipe.toml")), without=["procedure"])
     return TrainingBatches(TrainingSet(recipe, data), recipe, None, range(16))
 
 
@@ -112,19 +114,20 @@ def test_batches_repeat_and_labels_follow_the_pixels(batches):
     batch = batches[1]
     assert torch.equal(batch.pixels, batches[1].pixels)
     assert not torch.equal(batch.pixels, batches[2].pixels)
+    masks = batch.masks[:, :1]
     blue = (batch.pixels[..., 2].int() - batch.pixels[..., 0] > 40)[:, None]
-    assert (blue & batch.masks).sum() / (blue | batch.masks).sum() > 0.7
-    assert {len(target.labels) > 0 for target in batch.targets} == {False, True}
+    assert (blue & masks).sum() / (blue | masks).sum() > 0.7
+    assert set(map(bool, batch.counts)) == {False, True}
 
 
 def test_the_teachers_features_follow_the_pixels(batches):
-    examples, seen = list(batches.material.examples()), []
+    examples, seen = list(batches.data.examples()), []
     for example in examples:  # a stand-in that sees only the marker
         image = np.asarray(load_picture(example, 384)[0].resize((CELLS, CELLS)), int)
         blue = torch.from_numpy(image[..., 2] > image[..., 0]).flatten()
         seen.append(blue[:, None] * torch.ones(200))
-    batch = TrainingBatches(batches.material, batches.recipe, Teacher(examples, seen), range(16))[1]
-    cover = F.adaptive_avg_pool2d(batch.masks.float(), 10).flatten()
+    batch = TrainingBatches(batches.data, batches.recipe, Teacher(examples, seen), range(16))[1]
+    cover = F.adaptive_avg_pool2d(batch.masks[:, :1].float(), 10).flatten()
     feature = batch.teacher_features[:, :100, -1].flatten()
     marked = (-feature.median().sign() * feature).relu()  # a component's sign is arbitrary
     assert np.corrcoef(cover, marked)[0, 1] > 0.7
@@ -132,7 +135,7 @@ def test_the_teachers_features_follow_the_pixels(batches):
 
 @pytest.mark.parametrize("warp", [bend, pinch])
 def test_a_warp_moves_the_outline_with_the_pixels(warp, batches):
-    image, polyps = load_picture(next(batches.material.examples()), 384)
+    image, polyps = load_picture(next(batches.data.examples()), 384)
     with seeded(1):
         sample = warp(Sample(image, polyps, Image.new("I", image.size)))
     pixels, mask = np.asarray(sample.image, int), np.asarray(sample.polyps[0].mask) > 0
@@ -167,20 +170,19 @@ def test_the_loss_teaches_the_decoder_where_the_boxes_are(batches):
         Decoder(architecture, 1),
         Criterion(replace(recipe, architecture=architecture), 1),
     )
-    batch = batches[1]
-    batch = type(batch)(*(part[:4] for part in batch[:3]), None)
+    batch = TrainingBatches(batches.data, batches.recipe, None, range(4))[1]
     memory, optimiser = torch.randn(4, 84, 32), torch.optim.Adam(decoder.parameters(), 3e-3)
     losses = []
     for _ in range(60):
         optimiser.zero_grad()
-        losses.append(loss(decoder, memory, batch))
+        losses.append(loss(decoder, Encoded(memory, None), batch))
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < 0.6 * losses[0]
 
 
 def test_selected_queries_cannot_see_the_noised_truth(batches):
-    noised, _ = make_noised_queries(batches[1].targets, budget=20, classes=1, selected=30)
+    noised, _ = make_noised_queries(batches[1], budget=20, classes=1, selected=30)
     assert not noised.visible[-30:, :-30].any()
     assert noised.visible[-30:, -30:].all()
 
@@ -195,9 +197,9 @@ def test_r50_from_training_through_every_engine(data, tmp_path):
     assert Pipeline(clip, settings=Settings(weights=path, engine="eager")).run() == "complete"
 
     weights, pictures = Weights.open(path), agreement.sample_pictures(160)[:1]
-    wanted = EagerEngine.load(weights, "cpu")(pictures)
+    wanted = EagerEngine.load(weights, "cpu")(pictures).detections
     with torch.no_grad():
         captured = build_step(weights, "cpu", half=False, kernel=False)
-        outputs = [captured(torch.from_numpy(np.stack(pictures))).numpy()]
-    for output in [*outputs, OpenVinoEngine(weights, "fp32")(pictures)]:
+        outputs = [captured(torch.from_numpy(np.stack(pictures)))[0].numpy()]
+    for output in [*outputs, OpenVinoEngine(weights, "fp32")(pictures).detections]:
         assert agreement.distance(output, wanted) < 1e-3

@@ -20,7 +20,7 @@ _LETTERS = string.ascii_letters + string.digits + " " * 10 + ":/"
 
 
 def as_examined(sample: Sample) -> Sample:
-    """Sometimes adds what happens during a procedure: dye, narrow-band light, tools, a lost view."""
+    """Sometimes adds what a procedure brings: dye, narrow-band light, tools, a lost view."""
     image, polyps = sample.image, sample.polyps
     if chance(0.08):
         image = _dye(image)
