@@ -31,6 +31,7 @@ def convert(weights: Weights, out: Path, precision: str) -> None:
     example = torch.zeros(1, side, side, 3, dtype=torch.uint8)
     with torch.no_grad():
         model = openvino.convert_model(torch.export.export(step, (example,)))
+    model.reshape(list(example.shape))  # The converter leaves it dynamic, which is slower.
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(out, "w") as archive:
         openvino.save_model(model, Path(folder, "model.xml"), compress_to_fp16=False)
         for name in ("model.xml", "model.bin"):

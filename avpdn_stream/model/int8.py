@@ -18,8 +18,8 @@ from avpdn_stream.model.weights import ModelInfo
 
 WEIGHT_LEVELS = 63  # each side of zero: with all 8 bits, sums overflow on processors without VNNI
 DEPTHWISE_LEVELS = 127  # their sums are wider
-# MobileNet's narrowest layers: rounding them costs the most, and saves little.
-NOT_QUANTISED = ("backbone.blocks.0.", "backbone.blocks.1.0.conv_pwl")
+# These are MobileNetV3's narrowest layers. Quantising them costs the most, and saves little.
+NOT_QUANTISED = ("backbone.blocks.0.0.conv_", "backbone.blocks.1.0.conv_pwl")
 HEADROOM = 1.2  # beyond a picture's usual extremes: clipping glare costs more than coarser steps
 
 
