@@ -6,8 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.timing import describe_machine
 from tests.command import avpdn, started
 
 RECORDINGS, FRAMES, KILLS = 200, 25, 5

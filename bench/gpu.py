@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import click
 
-from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.timing import describe_machine
 from avpdn_stream.core.devices import choose_device
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.core.tables import aligned

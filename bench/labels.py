@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.timing import describe_machine
 from tests.layouts import boxes_of, put, put_frame, voc_text
 from tests.marker import HEIGHT, WIDTH
 

@@ -19,7 +19,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 from avpdn_stream import Pipeline, Settings
-from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.timing import describe_machine
 from bench.numbered import BITS, CELL, numbered_clip, read_number
 from tests.command import launch_chromium
 from tests.rtsp_server import Camera, RtspServer, free_port

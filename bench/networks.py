@@ -11,9 +11,8 @@ from functools import partial
 
 import torch
 
-from avpdn_stream.benchmark.figures import Spread, rate
-from avpdn_stream.benchmark.machine import wait_for
 from avpdn_stream.benchmark.material import untrained_weights
+from avpdn_stream.benchmark.timing import Spread, rate, wait_for
 from avpdn_stream.engine.cuda_graph import build_step, capture
 from avpdn_stream.model.attention import mixed_attention
 from avpdn_stream.model.weights import Weights
@@ -55,7 +54,9 @@ def ours_compiled():
     weights, side = Weights.open(untrained_weights(PRESET)), ARCHITECTURE.input_size
     step = compile_(build_step(weights, DEVICE, half=ON_GPU, kernel=ON_GPU))
     pixels = torch.zeros(BATCH, side, side, 3, dtype=torch.uint8, device=DEVICE)
-    call = capture(step, pixels).graph.replay if ON_GPU else partial(step, pixels)
+    call = (
+        capture(step, pixels, torch.cuda.Stream()).graph.replay if ON_GPU else partial(step, pixels)
+    )
     report("AVPDN, torch.compile inside the graph", call, BATCH)
 
 

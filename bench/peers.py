@@ -10,10 +10,8 @@ from pathlib import Path
 import click
 
 from avpdn_stream import Detector, Settings
-from avpdn_stream.benchmark.command import time_run
-from avpdn_stream.benchmark.figures import Spread
-from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.timing import Spread, describe_machine, time_run
 from avpdn_stream.core.installation import SHIPPED_WEIGHTS
 from avpdn_stream.core.tables import aligned
 from bench.contenders import CONTENDERS

@@ -5,9 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from avpdn_stream.benchmark.command import time_run
-from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.timing import describe_machine, time_run
 from bench.archive import SIZE, timed
 
 SIGHTING_EVERY = 1500  # frames: one a minute, of ten seconds

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from avpdn_stream.benchmark.machine import describe_machine
+from avpdn_stream.benchmark.timing import describe_machine
 from bench.numbered import numbered_clip
 from tests.command import run_file, started, wait_for
 from tests.rtsp_server import Camera, RtspServer, free_port

@@ -9,10 +9,8 @@ from pathlib import Path
 import av
 
 from avpdn_stream import Detector, Pipeline, Settings
-from avpdn_stream.benchmark.command import time_run
-from avpdn_stream.benchmark.figures import Spread, rate
-from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.timing import Spread, describe_machine, rate, time_run
 from tests.command import COMMAND
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from typing import NamedTuple
 
 from avpdn_stream.core.cache import PACKAGES, versions
-from avpdn_stream.core.devices import describe_device
+from avpdn_stream.core.devices import describe_device, why_missing
 from avpdn_stream.core.errors import AvpdnError, one_line
 from avpdn_stream.engine.agreement import check_engine
 from avpdn_stream.pipeline import Pipeline
 from avpdn_stream.settings import Settings
-from avpdn_stream.video.sources.decoder_choice import check_decoder
+from avpdn_stream.video.sources.decoder_choice import check_decoder, missing_dali
 from avpdn_stream.video.synthetic import CLIP_FRAMES, synthetic_clip
 
 
@@ -24,6 +24,8 @@ class Line(NamedTuple):
 def examine(settings: Settings) -> Iterator[Line]:
     installed = {"python": platform.python_version()} | versions(*PACKAGES)
     yield Line("software", ", ".join(f"{name} {number}" for name, number in installed.items()))
+    for missing in filter(None, (missing_dali(), why_missing("Ray", "ray"))):
+        yield Line("missing", missing)
     clip = synthetic_clip()
     pipeline = Pipeline(clip, settings=settings)
     detector, engine = pipeline.detector, pipeline.detector.engine
@@ -55,6 +57,6 @@ def examine(settings: Settings) -> Iterator[Line]:
 def _check(claim: str, check: Callable[[], None]) -> Line:
     try:
         check()
-    except Exception as error:  # CUDA, DALI and FFmpeg share no error type
+    except Exception as error:  # CUDA, DALI and FFmpeg share no error type.
         return Line("FAILED", f"{claim}: {one_line(error)}", ok=False)
     return Line("passed", claim)

@@ -5,7 +5,7 @@ from pathlib import Path
 from avpdn_stream.core.cache import cached
 from avpdn_stream.video import synthetic
 
-LOOP = 50  # frames that are drawn and encoded; longer clips repeat them
+LOOP = 50  # This many frames are drawn and encoded. Longer clips repeat them.
 
 
 def recording(width: int = 1920, height: int = 1080, megabits: int = 8, frames: int = 500) -> Path:
@@ -57,7 +57,7 @@ def untrained_weights(preset: str) -> Path:
         )
         torch.manual_seed(0)
         network = AVPDN(architecture, 1)
-        for layer in network.modules():  # a runtime may drop a branch that is all zero
+        for layer in network.modules():  # A runtime may drop a branch that is all zero.
             if isinstance(layer, torch.nn.Conv2d | torch.nn.Linear) and not layer.weight.any():
                 torch.nn.init.normal_(layer.weight, std=0.01)
         save_network(network, info, path)

@@ -7,21 +7,18 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from avpdn_stream.benchmark.command import time_run
-from avpdn_stream.benchmark.figures import Spread
-from avpdn_stream.benchmark.machine import describe_machine
 from avpdn_stream.benchmark.material import recording, untrained_weights
-from avpdn_stream.benchmark.model_alone import time_model
+from avpdn_stream.benchmark.timing import Spread, describe_machine, time_model, time_run
 from avpdn_stream.detector import Detector
 from avpdn_stream.settings import Settings
 
 if TYPE_CHECKING:
-    from avpdn_stream.benchmark.with_video import VideoTimer
+    from avpdn_stream.benchmark.video import VideoTimer
 
 FORMAT_VERSION = 1
 MAX_LIVE_FEEDS = 256
-RUN_FRAMES = 101  # of a run that is timed for its start and its memory
-EXPLAINED = 0.7  # of what decoding and the model allow: a slower pipeline is held up elsewhere
+RUN_FRAMES = 101  # A run this long is timed for its start and its memory.
+EXPLAINED = 0.7  # Below this share of what decoding and the model allow, something else limits.
 
 Report = dict[str, Any]
 
@@ -32,7 +29,7 @@ log = logging.getLogger(__name__)
 class Plan:
     source: Path | None = None
     preset: str | None = None
-    batches: Sequence[int] = (1, 4, 16)
+    batches: Sequence[int] = ()  # By default, each size that the engine is built for.
     feeds: Sequence[int] = (1, 2, 4)
     seconds: float = 2.0
     repeats: int = 3
@@ -45,7 +42,7 @@ def measure(plan: Plan, settings: Settings) -> Iterator[Report]:
     if plan.source and with_video:
         from avpdn_stream.video.sources.opening import open_source
 
-        open_source("0", plan.source, fps=None)  # a fault in it shows before anything is timed
+        open_source("0", plan.source, fps=None)  # A fault shows before anything is timed.
     if plan.preset:
         settings = replace(settings, weights=untrained_weights(plan.preset))
     detector = Detector(settings)
@@ -68,7 +65,7 @@ def measure(plan: Plan, settings: Settings) -> Iterator[Report]:
         "model_alone": [],
         "left_out": [],
     }
-    for batch in plan.batches:
+    for batch in plan.batches or (1, 4, 16, *[n for n in (32, 64) if n <= engine.batch_size]):
         if engine.device != "cpu" and batch > engine.batch_size:
             report["left_out"].append(f"batch {batch}: this engine takes up to {engine.batch_size}")
             continue
@@ -88,9 +85,11 @@ def measure(plan: Plan, settings: Settings) -> Iterator[Report]:
 
 
 def _with_video(report: Report, plan: Plan, detector: Detector) -> Iterator[Report]:
-    from avpdn_stream.benchmark.with_video import VideoTimer
+    from avpdn_stream.benchmark.video import VideoTimer
 
-    source, settings = plan.source or recording(), detector.settings
+    # On a GPU the clip is long enough to be cut into a piece for each decoder.
+    frames = 500 if detector.engine.device == "cpu" else 1200
+    source, settings = plan.source or recording(frames=frames), detector.settings
     timer = VideoTimer(source, detector, plan.seconds, plan.repeats)
     report["source"] = {
         "name": plan.source.name if plan.source else "a synthetic clip",
@@ -118,7 +117,7 @@ def _with_video(report: Report, plan: Plan, detector: Detector) -> Iterator[Repo
 
 
 def _live(report: Report, timer: "VideoTimer", guess: int) -> Iterator[Report]:
-    """One feed for its delay, then a search for the most, which the files' rate bounds."""
+    """Times one feed for its delay, then searches for the most, which the files' rate bounds."""
     held, too_many, report["live"] = 0, min(MAX_LIVE_FEEDS, guess + 1) + 1, []
     while too_many - held > 1:
         feeds = (held + too_many + 1) // 2 if report["live"] else 1

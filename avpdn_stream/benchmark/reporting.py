@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from avpdn_stream.benchmark.figures import Spread
 from avpdn_stream.benchmark.measuring import Report
+from avpdn_stream.benchmark.timing import Spread
 from avpdn_stream.core.errors import several
 from avpdn_stream.core.files import printable, replacing
 from avpdn_stream.core.tables import aligned

@@ -26,9 +26,7 @@ _COUNT = click.IntRange(1, 64)
     "batches",
     type=_COUNT,
     multiple=True,
-    default=(1, 4, 16),
-    show_default=True,
-    help="A batch size for the model alone. Repeatable.",
+    help="A batch size for the model alone. Repeatable. [default: 1, 4, 16; up to 64 on a GPU]",
 )
 @click.option(
     "--feeds",

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -37,16 +38,34 @@ def choose_device(request: str) -> Device:
 def _gpu_obstacle(index: int) -> str | None:
     # Ask for the driver first: importing torch only to hear "no" would cost seconds.
     try:
-        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
         return "no NVIDIA driver is installed"
     import torch
 
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} is built without CUDA"
+    driver.cuDriverGetVersion(ctypes.pointer(version := ctypes.c_int()))
+    if 0 < (has := version.value // 1000) < (needs := int(torch.version.cuda.split(".")[0])):
+        update = {12: "driver 525", 13: "driver 580"}.get(needs, f"a driver for CUDA {needs}")
+        return (
+            f"the NVIDIA driver is too old: it runs CUDA {has}, and torch {torch.__version__} "
+            f"needs CUDA {needs}; install {update} or later"
+        )
     if not torch.cuda.is_available():
         return f"torch {torch.__version__} finds no CUDA device that it can use"
     if index >= torch.cuda.device_count():
         return f"the last one here is cuda:{torch.cuda.device_count() - 1}"
     return None
+
+
+def why_missing(title: str, distribution: str) -> str | None:
+    """This is for DALI and Ray, which have no build for Python 3.15."""
+    if versions(distribution):
+        return None
+    if sys.version_info >= (3, 15):
+        return f"{title} is missing: it has no build for this Python, but Python 3.14 has it"
+    return f"{title} is missing: {distribution} is not installed"
 
 
 def describe_device(device: str) -> str:

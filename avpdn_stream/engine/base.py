@@ -20,8 +20,8 @@ class Engine(Protocol):
     name: str
     precision: str
     device: str
-    batch_size: int  # the most pictures in one call
-    lanes: int  # calls that are worth making at once, from different threads
+    batch_size: int  # A call takes at most this many pictures.
+    lanes: int  # This many calls are worth making at once, from different threads.
 
     def __call__(self, pictures: Sequence[AnyPixels]) -> Outputs:
         """Each picture is uint8 [size, size, 3]."""

@@ -19,11 +19,8 @@ log = logging.getLogger(__name__)
 def choose_engine(
     weights: Weights, *, device: str, engine: str, precision: str
 ) -> tuple[Engine, list[str]]:
-    """The engine, and the reason for each faster one that was passed over."""
-    if (engine == "openvino" and device.startswith("cuda")) or (engine, device) == (
-        "cuda-graph",
-        "cpu",
-    ):
+    """Returns the engine, and the reason for each faster one that was passed over."""
+    if (engine, device.partition(":")[0]) in (("openvino", "cuda"), ("cuda-graph", "cpu")):
         raise UsageError(f"engine {engine} does not run on device {device}")
     if (device, engine) == ("auto", "auto") and precision in ("bf16", "int8"):
         device = "cpu"
@@ -44,14 +41,13 @@ def choose_engine(
             return candidate, fallbacks
         except UsageError:
             raise
-        except Exception as error:  # CUDA, Triton and their compilers share no error type
+        except Exception as error:  # CUDA, Triton and their compilers share no error type.
             fallbacks.append(f"{name}: {one_line(error)}")
             log.warning("not using %s", fallbacks[-1])
     if device != "auto":
         raise AvpdnError(f"no engine works on {chosen.name}: {fallbacks[-1]}")
-    return _build(
-        "openvino", weights, "cpu", "auto" if precision == "fp16" else precision
-    ), fallbacks
+    precision = "auto" if precision == "fp16" else precision
+    return _build("openvino", weights, "cpu", precision), fallbacks
 
 
 def _build(name: str, weights: Weights, device: str, precision: str) -> Engine:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,7 +14,18 @@ from avpdn_stream.model.weights import Weights
 
 
 def stack_on(device: str, pictures: Sequence[AnyPixels]) -> Tensor:
-    return torch.stack([torch.as_tensor(picture, device=device) for picture in pictures])
+    """Makes one batch on that device, with a single copy if the pictures are all on the host."""
+    if all(isinstance(picture, np.ndarray) for picture in pictures):
+        batch = torch.from_numpy(np.stack(pictures))
+        return batch if device == "cpu" else batch.pin_memory().to(device, non_blocking=True)
+    # Each call into torch gives up the GIL, so a tensor that is already in place gets none.
+    place = torch.device(device)
+    return torch.stack(
+        [
+            p if isinstance(p, Tensor) and p.device == place else torch.as_tensor(p, device=place)
+            for p in pictures
+        ]
+    )
 
 
 class EagerEngine:

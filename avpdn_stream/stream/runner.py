@@ -26,27 +26,28 @@ class Inbox:
     """
 
     def __init__(self, feeds: Sequence[Feed], room: int) -> None:
-        self._room = room  # For each file.
+        self._room = room  # This many frames of each file may wait.
         self._feeds = {feed.name: feed for feed in feeds}
-        self._waiting = {feed.name: deque[Result]() for feed in feeds}  # Next in turn comes first.
+        self._waiting = {feed.name: deque[Result]() for feed in feeds}  # The next in turn is first.
         self.size, self.running, self.closed = 0, len(feeds), False
         self._lock = Lock()
         self._filled, self._emptied = Condition(self._lock), Condition(self._lock)
 
-    def put(self, feed: Feed, result: Result) -> None:
+    def put(self, feed: Feed, results: Sequence[Result]) -> None:
         with self._lock:
             waiting = self._waiting[feed.name]
             while len(waiting) >= self._room and not self.closed:
                 self._emptied.wait()
             if self.closed:
+                feed.discarded += len(results)
+                return
+            before = len(waiting)
+            waiting += results
+            while feed.source.live and len(waiting) > 1:
+                waiting.popleft()
                 feed.discarded += 1
-            elif waiting and feed.source.live:
-                waiting[0] = result
-                feed.discarded += 1
-            else:
-                waiting.append(result)
-                self.size += 1
-                self._filled.notify()
+            self.size += len(waiting) - before
+            self._filled.notify()
 
     def take(self, most: int) -> list[Result]:
         """Waits for at least one frame. The list is empty once there will be no more."""
@@ -60,6 +61,8 @@ class Inbox:
                 taken += [waiting.popleft() for _ in range(count)]
                 self.size -= count
             self._emptied.notify_all()
+            if self.size:
+                self._filled.notify()
             return taken
 
     def feed_ended(self) -> None:
@@ -100,8 +103,9 @@ class Runner:
         self.selection, self.engine, self.steps, self.observer = selection, engine, steps, observer
         self.inbox = Inbox([*feeds], room=2 * max(engine.batch_size, engine.lanes))
         self.finished = False
-        # One for each batch that is begun but not handed out. On a live feed, spare ones are delay.
-        self._permits = Semaphore(engine.lanes + (0 if any(f.source.live for f in feeds) else 4))
+        # A batch holds a permit until it is handed out. Spare ones would delay a live feed.
+        spare = 0 if any(feed.source.live for feed in feeds) else 4 if engine.batch_size == 1 else 2
+        self._permits = Semaphore(engine.lanes + spare)
         self._batches = deque[_Batch]()
         self._taking, self._progress, self._stop = Lock(), Condition(), Event()
         self._error: BaseException | None = None
@@ -114,7 +118,7 @@ class Runner:
             thread.start()
 
     def next(self, timeout_s: float) -> list[Result]:
-        """Is empty if nothing came in time, or once `finished`. Raises what any thread raised."""
+        """Returns no frames if none came in time, or once `finished`. Raises any thread's error."""
         with self._progress:
             self._progress.wait_for(self._has_news, timeout_s)
             if self._batches and self._batches[0].done:
@@ -159,6 +163,7 @@ class Runner:
 
     def _decode(self, feed: Feed, areas: AreaChooser) -> None:
         source, intake, wanted = feed.source, feed.intake, self.selection
+        block: list[Result] = []  # Frames that were decoded together are queued together.
         try:
             areas.preview(source.preview())
             asked = time.monotonic()
@@ -166,29 +171,34 @@ class Runner:
                 for result in results:
                     if self._stop.is_set() or wanted.ends_before(result.time_s):
                         break
-                    if not wanted.holds(result.frame, result.time_s):
-                        continue
-                    try:
-                        result.feed, result.roi = feed.name, areas.area_of(result.picture)
-                    except (
-                        UsageError
-                    ) as error:  # A fixed area lies outside a frame of another size.
-                        source.pass_over(result, str(error))
-                        continue
-                    result.arrived, result.queued = result.arrived or asked, time.monotonic()
-                    decoding_s = result.queued - result.arrived
-                    if source.live:
-                        result.wall_time = datetime.fromtimestamp(time.time() - decoding_s, UTC)
-                    self.observer.stage("decode", decoding_s)
-                    intake.read, intake.newest_time_s = intake.read + 1, result.time_s or 0.0
-                    self.inbox.put(feed, result)
-                    asked = time.monotonic()
+                    if wanted.holds(result.frame, result.time_s):
+                        try:
+                            result.feed, result.roi = feed.name, areas.area_of(result.picture)
+                            block.append(result)
+                        except UsageError as error:  # A fixed area lies outside this frame.
+                            source.pass_over(result, str(error))
+                    if block and not getattr(source, "ready", 0):
+                        self._queue(feed, block, asked)
+                        block, asked = [], time.monotonic()
+            if block:
+                self._queue(feed, block, asked)
             intake.read_to_end = not self._stop.is_set()
         except SourceError as error:  # The frames that were read are still examined.
             intake.error = str(error)
             if self.inbox.running > 1:
                 log.error("%s", error)
         self.inbox.feed_ended()
+
+    def _queue(self, feed: Feed, block: list[Result], asked: float) -> None:
+        now = time.monotonic()
+        for result in block:
+            result.arrived, result.queued = result.arrived or asked, now
+            if feed.source.live:
+                result.wall_time = datetime.fromtimestamp(time.time() - now + result.arrived, UTC)
+            self.observer.stage("decode", (now - result.arrived) / len(block))
+        feed.intake.read += len(block)
+        feed.intake.newest_time_s = block[-1].time_s or 0.0
+        self.inbox.put(feed, block)
 
     def _detect(self) -> None:
         while self._permits.acquire():

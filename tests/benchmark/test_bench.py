@@ -7,10 +7,12 @@ from unittest import mock
 
 import pytest
 
-from avpdn_stream import Settings
-from avpdn_stream.benchmark import figures, measuring, reporting
+from avpdn_stream import AvpdnError, Settings
+from avpdn_stream.benchmark import doctor, measuring, reporting, timing
 from avpdn_stream.benchmark.material import recording
-from avpdn_stream.benchmark.replay import Replay
+from avpdn_stream.benchmark.video import Replay
+from avpdn_stream.core import devices
+from avpdn_stream.video.sources import decoder_choice
 from avpdn_stream.video.sources.file import VideoFile
 from tests.command import avpdn
 
@@ -29,8 +31,8 @@ def test_a_rate_leaves_out_the_warm_up_and_waits_for_queued_work():
     def finish():
         clock.now += 2
 
-    with mock.patch.object(figures.time, "perf_counter", lambda: clock.now):
-        assert figures.rate(steps(), 2, finish) == 16 / 4
+    with mock.patch.object(timing.time, "perf_counter", lambda: clock.now):
+        assert timing.rate(steps(), 2, finish) == 16 / 4
 
 
 def test_the_generated_clip_has_every_frame_and_replays_without_a_gap():
@@ -79,3 +81,16 @@ def test_the_search_finds_the_most_live_feeds(most):
 def test_a_url_is_refused_without_its_password():
     done = avpdn("bench", "rtsp://me:secret@127.0.0.1:1/a")
     assert done.returncode == 2 and "secret" not in done.stderr
+
+
+def test_on_python_3_15_dali_and_ray_are_named_as_missing(clip, monkeypatch):
+    monkeypatch.setattr(devices, "versions", lambda *names: {})
+    monkeypatch.setattr(devices, "sys", mock.Mock(version_info=(3, 15, 0)))
+    _, *lines = islice(doctor.examine(Settings()), 3)
+    assert [(line.text.split()[0], line.ok) for line in lines] == [("DALI", True), ("Ray", True)]
+    assert all("Python 3.14 has it" in line.text for line in lines)
+    with pytest.raises(AvpdnError, match=r"DALI is missing.*3\.14"):
+        decoder_choice.choose_decoder(VideoFile(clip), "dali", "cpu")
+    monkeypatch.setattr(decoder_choice, "passes_once", mock.Mock())
+    source = decoder_choice.choose_decoder(VideoFile(clip), "auto", "cuda:0")
+    assert (source.decoder, source.fallbacks) == ("nvdec", [f"dali: {lines[0].text}"])

@@ -5,12 +5,14 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
 from avpdn_stream import AvpdnError, Detector, Settings
 from avpdn_stream.engine import agreement
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.engine.cpu import OpenVinoEngine
 from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.model.cpu_forms import SummedRows
@@ -20,16 +22,45 @@ from avpdn_stream.model.weights import Weights
 from tests.networks import randomised
 
 
-@pytest.mark.parametrize(
-    ("precision", "tolerance"),
-    [("fp32", 1e-3), ("int8", agreement.TOLERANCE), ("bf16", agreement.BF16_TOLERANCE)],
-)
-def test_openvino_agrees_with_eager(shipped, precision, tolerance):
+@pytest.mark.parametrize("precision", ["fp32", "int8", "bf16"])
+def test_openvino_agrees_with_eager(shipped, precision):
     if precision == "bf16" and not torch.cpu._is_avx512_bf16_supported():
         pytest.skip("this processor has no bf16")
-    pictures = agreement.sample_pictures(256)
-    found = OpenVinoEngine(shipped, precision)(pictures)
-    assert agreement.distance(found, EagerEngine.load(shipped, "cpu")(pictures)) < tolerance
+    engine = OpenVinoEngine(shipped, precision)
+    agreement.check_engine(engine, shipped)
+    if precision == "fp32":
+        pictures = agreement.sample_pictures(shipped.info.architecture.input_size)
+        found, wanted = (e(pictures).detections for e in (engine, EagerEngine.load(shipped, "cpu")))
+        assert agreement.distance(found, wanted) < 1e-3
+
+
+SHIFTS = {"right": [0.04, 0, 0.04, 0, 0], "up": [0, -0.04, 0, -0.04, 0]}
+
+
+@pytest.mark.parametrize("fault", [*SHIFTS, "swapped", "stale", "nan", "zero"])
+def test_the_check_catches_a_fault_under_int8s_noise(shipped, fault):
+    engine = OpenVinoEngine(shipped, "int8")
+
+    def faulty(pictures):
+        if fault == "swapped":
+            pictures = [picture[..., ::-1].copy() for picture in pictures]
+        seen.extend(pictures)
+        detections = engine(seen[:1] if fault == "stale" else pictures).detections
+        scale = {"nan": np.nan, "zero": 0}.get(fault, 1)
+        return Outputs(detections * scale + SHIFTS.get(fault, 0), engine(pictures).scene)
+
+    seen, faulty.precision, faulty.batch_size = [], "int8", 1
+    cause = "shifted by 4%" if fault in SHIFTS else "red and blue" if fault == "swapped" else None
+    with pytest.raises(AvpdnError, match=cause):
+        agreement.check_engine(faulty, shipped)
+
+
+def test_the_check_catches_a_wrong_scene():
+    wanted = np.array([[0.9, 0.1, 0], [0, 0.1, 0.9]], np.float32)
+    agreement.compare_scenes(wanted * 0.95, wanted, "int8")
+    for found in (None, wanted[:, ::-1], wanted[[0, 0]], wanted * np.nan):
+        with pytest.raises(AvpdnError, match="scene"):
+            agreement.compare_scenes(found, wanted, "int8")
 
 
 def test_int8_runs_on_integer_kernels(shipped):
@@ -81,7 +112,7 @@ def test_the_shipped_file(shipped):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"format_version": "3"}, "needs a newer avpdn-stream"),
+        ({"format_version": "99"}, "needs a newer avpdn-stream"),
         ({"architecture": '{"backbone": "x"}'}, "not usable"),
         ({"classes": '["a", "b"]'}, "does not fit"),
     ],

@@ -11,6 +11,7 @@ from avpdn_stream.engine import agreement
 from avpdn_stream.engine.cuda_graph import CudaGraphEngine
 from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.video.synthetic import synthetic_clip, synthetic_frames
+from tests.engine.test_gpu_path_on_cpu import fused_backbone
 
 pytestmark = pytest.mark.gpu
 
@@ -24,13 +25,22 @@ def test_attention_kernel():
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize("kernel", [True, False])
 def test_every_batch_size_from_two_threads(shipped, precision, kernel):
-    pictures = (agreement.sample_pictures(256) * 4)[:16]
-    wanted = agreement.run_in_batches(EagerEngine.load(shipped, "cpu"), pictures)
     engine = CudaGraphEngine(shipped, "cuda:0", precision, kernel=kernel)
+    agreement.check_engine(engine, shipped)
+    pictures = (agreement.sample_pictures(256) * 13)[: engine.batch_size]
+    wanted = agreement.run_in_batches(EagerEngine.load(shipped, "cpu"), pictures).detections
+    starts = range(len(pictures) - 2)
     with ThreadPoolExecutor(2) as lanes:
-        outputs = lanes.map(engine, [pictures[start:] for start in range(16)])
+        outputs = lanes.map(engine, [pictures[start:] for start in starts])
     for start, output in enumerate(outputs):
-        assert agreement.distance(output, wanted[start:]) < agreement.TOLERANCE
+        agreement.compare_boxes(output.detections, wanted[start:], precision)
+
+
+@torch.no_grad()
+def test_cudnn_folds_relus_rightly():
+    fused, images, wanted = fused_backbone("resnet50d")
+    found = fused.to("cuda", torch.half, memory_format=torch.channels_last)(images.cuda().half())
+    assert (found[-1].cpu() - wanted).abs().max() < 0.02 * wanted.abs().max()
 
 
 def test_auto_takes_the_graph_and_detects_on_tensors():

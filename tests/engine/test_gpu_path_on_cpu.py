@@ -7,15 +7,18 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import timm
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from avpdn_stream.core.devices import Device
+from avpdn_stream.core.devices import Device, choose_device
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.engine import agreement, choice, cuda_graph
+from avpdn_stream.engine.base import Outputs
 from avpdn_stream.engine.eager import EagerEngine
+from avpdn_stream.model.fusing import ConvReLU, fuse, fuse_relus
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Triton")
@@ -81,36 +84,93 @@ def test_the_captured_step_has_no_hazard(shipped):
     assert kernel.__getitem__.call_count == sum(shipped.info.architecture.afe_blocks)
 
 
-@pytest.fixture(scope="module")
-def reference(shipped):
-    pictures = agreement.sample_pictures(256)
-    return pictures, agreement.run_in_batches(EagerEngine.load(shipped, "cpu"), pictures)
+def fused_backbone(name):
+    """Returns a backbone with its ReLUs folded, some images, and its last level before that."""
+    torch.manual_seed(0)
+    network = torch.nn.Module()
+    network.backbone = timm.create_model(name, features_only=True).eval()
+    for norm in network.modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):  # A fresh residual branch is zero.
+            torch.nn.init.uniform_(norm.weight, 0.3, 0.8)
+            torch.nn.init.normal_(norm.bias, std=0.1)
+    images = torch.randn(2, 3, 64, 64)
+    wanted = network.backbone(images)[-1]
+    return fuse_relus(fuse(network).backbone), images, wanted
 
 
 @torch.no_grad()
-def test_the_half_precision_step_agrees_with_eager(shipped, reference):
-    pictures, wanted = reference
+@pytest.mark.parametrize(("name", "folded"), [("resnet50d", 50), ("mobilenetv4_conv_small", 17)])
+def test_folding_relus_changes_no_output(name, folded):
+    fused, images, wanted = fused_backbone(name)
+    assert sum(isinstance(module, ConvReLU) for module in fused.modules()) == folded
+    torch.testing.assert_close(fused(images)[-1], wanted, atol=1e-4 * wanted.max(), rtol=0)
+
+
+@pytest.mark.parametrize("residual", [None, torch.zeros(1, 8, 2, 2)])
+def test_torch_takes_the_arguments_of_the_fused_convolutions(residual):
+    """Wrong ones would be a TypeError. Right ones get as far as the missing back end."""
+    with mock.patch.object(torch.Tensor, "is_cuda", True), pytest.raises(NotImplementedError):
+        ConvReLU(torch.nn.Conv2d(8, 8, 1))(torch.zeros(1, 8, 2, 2), residual)
+
+
+@torch.no_grad()
+def test_the_half_precision_step_agrees_with_eager(shipped):
+    pictures = agreement.sample_pictures(256)[:2]
     step = cuda_graph.build_step(shipped, "cpu", half=True, kernel=False)
-    found = step(torch.from_numpy(np.stack(pictures[:2])))
-    assert found.dtype == torch.float32
-    assert agreement.distance(found.numpy(), wanted[:2]) < agreement.TOLERANCE
+    outputs = step(torch.from_numpy(np.stack(pictures)))
+    assert all(output.dtype == torch.float32 for output in outputs)
+    found = Outputs(*(output.numpy() for output in outputs))
+    wanted = EagerEngine.load(shipped, "cpu")(pictures)
+    agreement.compare_boxes(found.detections, wanted.detections, "fp16")
+    agreement.compare_scenes(found.scene, wanted.scene, "fp16")
 
 
-@pytest.mark.parametrize("spoil", [lambda o: o[::-1], lambda o: o * np.nan, lambda o: o * 0])
-def test_agreement_notices_a_wrong_engine(reference, spoil):
-    assert agreement.distance(spoil(reference[1]), reference[1]) > agreement.TOLERANCE
+@pytest.mark.parametrize(("gigabytes", "largest"), [(4, 16), (11, 32), (80, 64)])
+def test_the_engine_replays_the_smallest_graph_on_its_own_stream(shipped, gigabytes, largest):
+    """torch.cuda is a mock that records the order of the calls."""
+    cuda = mock.MagicMock()
+    cuda.get_device_properties().total_memory = gigabytes * 2**30
+
+    def capture(step, pixels, stream, pool):
+        output = torch.zeros(len(pixels), dtype=torch.uint8)
+        graph = getattr(cuda, f"graph{len(pixels)}")
+        graph.replay.side_effect = lambda: output.copy_(pixels[:, 0, 0, 0])
+        return cuda_graph.Captured(graph, pixels, (output,))
+
+    with (
+        mock.patch.object(torch, "cuda", cuda),
+        mock.patch.multiple(cuda_graph, capture=capture, build_step=mock.DEFAULT),
+    ):
+        engine = cuda_graph.CudaGraphEngine(shipped, "cpu", "fp16", kernel=True)
+        cuda.reset_mock()
+        found = engine([torch.full((256, 256, 3), n, dtype=torch.uint8) for n in range(5)])
+    assert (engine.batch_size, found.detections.tolist()) == (largest, [0, 1, 2, 3, 4])
+    order = ["stream", "Stream().wait_event", "graph16.replay", "Event().record"]
+    order.append("Event().synchronize")
+    assert [name for name, *_ in cuda.mock_calls if name in order] == order
+
+
+@pytest.mark.parametrize(("built_for", "cause"), [("13.0", "too old.*580"), (None, "without CUDA")])
+def test_the_cause_of_having_no_gpu_is_named(built_for, cause):
+    driver = mock.Mock(cuDriverGetVersion=lambda version: version.__setitem__(0, 12040))
+    with (
+        mock.patch("ctypes.CDLL", return_value=driver),
+        mock.patch.object(torch.version, "cuda", built_for),
+        pytest.raises(AvpdnError, match=cause),
+    ):
+        choose_device("cuda")
 
 
 class FakeCard:
-    device, precision, batch_size = "cpu", "fp16", 16
+    device, precision, batch_size = "cpu", "fp16", 1
 
-    def __init__(self, name, output):
-        self.name, self.output = name, output
+    def __init__(self, name, engine):
+        self.name, self.engine = name, engine
 
     def __call__(self, pictures):
-        if self.output is None:
+        if self.engine is None:
             raise RuntimeError("no C compiler")
-        return self.output[-len(pictures) :]
+        return self.engine(pictures)
 
 
 def choose_on_fake_card(shipped, outputs, device="auto"):
@@ -121,13 +181,17 @@ def choose_on_fake_card(shipped, outputs, device="auto"):
         return choice.choose_engine(shipped, device=device, engine="auto", precision="auto")
 
 
-def test_auto_falls_back_and_says_why(shipped, reference, tmp_path, monkeypatch):
+def test_auto_falls_back_and_says_why(shipped, tmp_path, monkeypatch):
     monkeypatch.setenv("AVPDN_CACHE", str(tmp_path))
-    right = reference[1]
+    right = EagerEngine.load(shipped, "cpu")
+
+    def wrong(pictures):
+        return (outputs := right(pictures))._replace(detections=outputs.detections * 0)
+
     assert choose_on_fake_card(shipped, {})[0].name == "openvino"
     with pytest.raises(AvpdnError, match="no engine works"):
         choose_on_fake_card(shipped, {}, "cuda")
-    engine, reasons = choose_on_fake_card(shipped, {"cuda-graph": right * 0, "eager": right})
+    engine, reasons = choose_on_fake_card(shipped, {"cuda-graph": wrong, "eager": right})
     assert engine.name == "eager"
     assert "differs from the eager model" in reasons[0]
     assert reasons[1] == "cuda-graph-no-triton: no C compiler"

@@ -1,4 +1,7 @@
-"""Frames that stay on the GPU. DALI and NVDEC only decode; torch does the rest."""
+"""Frames that stay on the GPU. DALI and NVDEC only decode; torch does the rest.
+
+All of it runs on the default stream. The model has another, so a thumbnail never waits for it.
+"""
 
 from collections.abc import Sequence
 from functools import cache
@@ -36,7 +39,7 @@ class Block:
         self.planes = planes
         self.layout = layout
         self.colour = _colour_map(layout, kind, planes[0].device)
-        self.resized: dict[tuple[Rect, int], Tensor] = {}
+        self.resized: dict[tuple[Rect, int], Sequence[Tensor]] = {}
 
     def crop_and_resize(self, frames: slice, area: Rect, width: int, height: int) -> Tensor:
         size, resized = self.layout.turned(width, height), []
@@ -58,11 +61,13 @@ class TensorPicture:
 
     def crop_and_resize(self, area: Rect, width: int, height: int) -> Tensor:
         block, position = self.block, self.position
-        if width != height:  # not the model's input, so the block's other frames will not ask
+        # Only the model's input is square, and only that will be asked of the other frames too.
+        if width != height:
             return block.crop_and_resize(slice(position, position + 1), area, width, height)[0]
-        if (area, width) not in block.resized:
-            block.resized[area, width] = block.crop_and_resize(slice(None), area, width, height)
-        return block.resized[area, width][position]
+        if (resized := block.resized.get((area, width))) is None:
+            resized = block.crop_and_resize(slice(None), area, width, height).unbind()
+            block.resized[area, width] = resized
+        return resized[position]
 
 
 def picture_of_rgb(rgb: Tensor) -> TensorPicture:
@@ -75,6 +80,7 @@ def picture_of_nv12(frame: "VideoFrame") -> TensorPicture:
     planes = []
     for plane in frame.planes:
         samples = torch.from_dlpack(plane.__dlpack__())
+        # Of 10 bits, the upper 8 are kept.
         samples = samples.view(torch.uint8)[..., 1::2] if samples.itemsize == 2 else samples
-        planes.append(torch.atleast_3d(samples)[None].clone())  # of 10 bits, the upper 8
+        planes.append(torch.atleast_3d(samples)[None].clone())
     return TensorPicture(Block(planes, Layout.of(frame), "yuv"))
