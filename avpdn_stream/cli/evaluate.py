@@ -89,8 +89,7 @@ def evaluate(
         raise UsageError(f"--{wrong[0]} is for running a model, not for --results")
     if worst and folder is None:
         raise UsageError("--worst needs --out FOLDER")
-    for path in output_files(folder) if folder else ():
-        check_outputs([path], overwrite=bool(flags.get("overwrite")))
+    check_outputs(output_files(folder) if folder else (), overwrite=bool(flags.get("overwrite")))
     truths = []
     for path in paths:
         data = open_data_set(path, polyp_free=polyp_free)
@@ -102,7 +101,7 @@ def evaluate(
         raise UsageError("--false-alerts needs video; --fps makes one of each sequence of images")
 
     if results:
-        from avpdn_stream.evaluation.stored import Stored
+        from avpdn_stream.evaluation.origin import Stored
 
         origin: Any = Stored(results, flags, written_at)
     else:
@@ -111,6 +110,7 @@ def evaluate(
         origin = Detecting(Settings(**flags))
         log.info("%s", origin.detector.describe())
     done = [scoring.evaluate(each, origin, any_class=any_class, worst=worst) for each in truths]
+    scoring.add_recall_at_false_frames(done, origin)
     if str(out) == "-":
         click.echo(json.dumps(reporting.as_document(done, origin, false_alerts), indent=2))
         return

@@ -10,7 +10,7 @@ from avpdn_stream.datasets.labels import Label, Reader, Size
 from avpdn_stream.datasets.tree import stem
 from avpdn_stream.video.pictures.still import Still, natural_key, upright_size
 
-DEFAULT_FPS = 25.0  # of published frames whose rate is not stated
+DEFAULT_FPS = 25.0  # This is assumed for published frames whose rate is not stated.
 
 
 @dataclass(eq=False, slots=True, kw_only=True)
@@ -18,20 +18,21 @@ class Clip:
     """Frames that must stay together: a video, a sequence, or a still on its own."""
 
     name: str
-    path: Path  # the folder of its images, or its video file
-    files: list[str]  # in order; for a video file, frame numbers
+    path: Path  # The folder of its images, or its video file.
+    files: list[str]  # File names in order, or the frame numbers of a video file.
     read: Reader
-    unlabelled: Sequence[str] = ()  # not scored or learnt from, but they take their time
+    unlabelled: Sequence[str] = ()  # These frames are played, but not scored or trained on.
     split: str | None = None
-    lone: bool = False  # a still that belongs to no known sequence
-    fps: float | None = None  # if its images are consecutive frames
-    video_size: Size | None = None  # if it is a video file
+    lone: bool = False  # It is a still that belongs to no known sequence.
+    fps: float | None = None  # It is set if the images are consecutive frames.
+    video_size: Size | None = None  # It is set for a video file.
     patient: str | None = None
+    guessed: str | None = None  # The sequence that a lone still seems to come from.
 
     @property
     def group(self) -> str:
-        """What splits and intervals go by."""
-        return self.patient or self.name
+        """Splits and bootstrap draws keep the clips of one group together."""
+        return self.patient or self.guessed or self.name
 
     @property
     def timed(self) -> bool:
@@ -41,7 +42,7 @@ class Clip:
         return (Example(self, file) for file in self.files)
 
     def as_played(self) -> list["Example"]:
-        """With its unlabelled frames in their places."""
+        """Returns all frames in order, the unlabelled ones included."""
         files = [*self.files, *self.unlabelled]
         return [
             Example(self, file)
@@ -76,13 +77,13 @@ class DataSet:
     root: Path
     layout: str
     clips: list[Clip]
-    classes: tuple[str, ...] | None  # None if only reading every label would tell
-    split_sources: dict[str, list[Path]] = field(default_factory=dict)  # named by the labels
-    cut: str = ""  # the ratio, if its own splits were replaced
+    classes: tuple[str, ...] | None  # It is None if only reading every label would tell.
+    split_sources: dict[str, list[Path]] = field(default_factory=dict)  # From data.yaml.
+    cut: str = ""  # The ratio given to `resplit`, if any.
 
     @property
     def mark(self) -> str:
-        """For weights to remember: which frames these are, and how they were split."""
+        """Weights store this, to remember which frames these are and how they were split."""
         return f"{digest(self.clips)}/{self.cut}"
 
 
@@ -95,7 +96,7 @@ def frame_order(file: str) -> list[str | int]:
 
 
 def digest(clips: list[Clip]) -> str:
-    """Of the frames' names and one frame's size on disk: enough to know the same frames again."""
+    """Hashes the frames' names and one file's size, which is enough to recognise them again."""
     first = clips[0]
     known = hashlib.sha256(
         b"%d" % (first.path / ("" if first.video_size else first.files[0])).stat().st_size

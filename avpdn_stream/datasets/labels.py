@@ -1,4 +1,4 @@
-"""One labelled polyp, and what makes a label broken."""
+"""A ground-truth box, and the checks that every reader applies to one."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,21 +12,21 @@ from numpy.typing import NDArray
 from avpdn_stream.core.errors import AvpdnError
 
 POLYP = "polyp"
-SPECK = 2e-4  # of the image: a smaller region of a mask is a slip of the pen
+SPECK = 2e-4  # A region of a mask below this share of the image is a slip of the pen.
 
-type Size = tuple[int, int]  # width and height of the upright frame
+type Size = tuple[int, int]  # The width and height of the upright frame.
 type Corners = tuple[float, float, float, float]
 
 
 class Label(NamedTuple):
     xyxy: Corners
     name: str = POLYP
-    lesion: str | None = None  # the same on every frame of one polyp
-    ignored: bool = False  # COCO's crowd, VOC's difficult: neither a hit nor a miss
-    outline: NDArray[np.bool_] | None = None  # from a mask: the polyp's pixels within its box
+    lesion: str | None = None  # This id is the same on every frame of one polyp.
+    ignored: bool = False  # A crowd (COCO) or difficult (VOC) label is neither hit nor missed.
+    outline: NDArray[np.bool_] | None = None  # The polyp's mask, cropped to its box.
 
 
-type Reader = Callable[[str, Size], list[Label]]  # from a frame's file name
+type Reader = Callable[[str, Size], list[Label]]  # It takes a frame's file name and size.
 
 
 class LabelError(AvpdnError):
@@ -35,7 +35,7 @@ class LabelError(AvpdnError):
 
 @contextmanager
 def reading(path: Path, line: int | Callable[[], int]) -> Iterator[None]:
-    """Gives any complaint about a value its place."""
+    """Turns an error about a value into a LabelError that names the file and line."""
     try:
         yield
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -49,7 +49,7 @@ def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
     found = []
     for value in values:
         try:
-            found.append(float(value))
+            found.append(float(value.replace(",", ".") if isinstance(value, str) else value))
         except (TypeError, ValueError):
             found.append(math.nan)
         if not math.isfinite(found[-1]):
@@ -58,7 +58,7 @@ def numbers(values: Sequence[Any], count: int | None = None) -> list[float]:
 
 
 def corners(xyxy: Sequence[Any], size: Size) -> Corners:
-    """Clipped to the frame, which annotation tools let a box overhang."""
+    """Checks a box and clips it to the frame, since annotation tools let boxes overhang."""
     x1, y1, x2, y2 = numbers(xyxy, 4)
     shown = f"the box from ({x1:g}, {y1:g}) to ({x2:g}, {y2:g})"
     if x2 <= x1 or y2 <= y1:
@@ -72,7 +72,7 @@ def corners(xyxy: Sequence[Any], size: Size) -> Corners:
 
 
 def check_size(width: Any, height: Any, size: Size) -> None:
-    """Some tools write no size, or zero."""
+    """Checks the size that a label file states. Some tools state none, or zero."""
     stated = numbers([width or 0, height or 0])
     if all(stated) and tuple(stated) != size:
         raise ValueError(

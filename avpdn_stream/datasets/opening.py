@@ -1,21 +1,27 @@
-"""From a path to a data set, whatever its layout."""
+"""Tells a data set's layout, and opens the layouts that have one label file for many frames."""
 
-from pathlib import Path
+from collections import defaultdict
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.core.files import VIDEO_SUFFIXES
-from avpdn_stream.datasets.clip import DataSet
-from avpdn_stream.datasets.formats.json_boxes import Coco, fits_kvasir
-from avpdn_stream.datasets.formats.json_file import JsonFile
-from avpdn_stream.datasets.formats.yolo_index import root_of
-from avpdn_stream.datasets.labels import POLYP
-from avpdn_stream.datasets.leaks import check_apart
-from avpdn_stream.datasets.listed import open_coco, open_kvasir, open_video
-from avpdn_stream.datasets.paired import MASK_FOLDERS, open_paired
-from avpdn_stream.datasets.polyp_free import open_polyp_free
+from avpdn_stream.datasets.checking import check_apart
+from avpdn_stream.datasets.clip import Clip, DataSet
+from avpdn_stream.datasets.json_labels import (
+    Coco,
+    JsonFile,
+    fits_frames,
+    fits_kvasir,
+    read_frames,
+    read_kvasir,
+)
+from avpdn_stream.datasets.labels import POLYP, LabelError, Reader
+from avpdn_stream.datasets.paired import MASK_FOLDERS, open_paired, open_polyp_free
 from avpdn_stream.datasets.sequences import apply_tables, name_clips
 from avpdn_stream.datasets.splits import apply_lists
-from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of
+from avpdn_stream.datasets.text_labels import open_mot, root_of
+from avpdn_stream.datasets.tree import LABEL_WORD, Tree, report_left_out, split_of, stem
 
 
 def open_data_set(path: Path, *, polyp_free: bool = False) -> DataSet:
@@ -49,9 +55,9 @@ def open_data_set(path: Path, *, polyp_free: bool = False) -> DataSet:
 
 def _open_layout(tree: Tree, given: Path | None, polyp_free: bool) -> DataSet:
     one_json = given is not None and given.suffix.lower() == ".json"
-    data = None if one_json else open_paired(tree, given) or _open_videos(tree)
+    data = None if one_json else open_paired(tree, given, polyp_free) or _open_videos(tree)
     paths = [given] if given and one_json else list(tree.files(".json"))
-    if data and data.layout == MASK_FOLDERS:  # which give way to COCO files that have the splits
+    if data and data.layout == MASK_FOLDERS:  # COCO files that give the splits come first.
         paths = [path for path in paths if split_of([path.stem])]
     elif data:
         return data
@@ -77,3 +83,102 @@ def _open_videos(tree: Tree) -> DataSet | None:
         return None
     report_left_out("videos with no labels", [video for video, clip in clips.items() if not clip])
     return DataSet(tree.root, "video with boxes", [*filter(None, clips.values())], (POLYP,))
+
+
+def open_coco(tree: Tree, files: list[JsonFile]) -> DataSet:
+    folders_of = defaultdict(list)
+    for folder, listing in tree.items():
+        for name in listing.images:
+            folders_of[name].append(folder)
+    clips, classes, seen = [], dict[str, None](), set()
+    for file, split in _without_unions(tree, files).items():
+        coco = Coco(file)
+        parents = {PurePosixPath(image.file_name).parent.name for image in coco.images.values()}
+        classes |= dict.fromkeys(name for name in coco.names.values() if name in coco.used)
+        groups: dict[tuple[Path, str], dict[str, int]] = defaultdict(dict)
+        for image in coco.images.values():
+            with file.reading("images", image.position):
+                listed = PurePosixPath(image.file_name)
+                folder = _folder_of(listed, folders_of[listed.name], file.path.parent, split, tree)
+                if folder.name != listed.parent.name and folder.name in parents:
+                    raise ValueError(f"there is no image {listed} below {tree.root}")
+                if (key := (folder, listed.name, split)) in seen:
+                    raise ValueError(f"{listed} is listed twice")
+                seen.add(key)
+                groups[folder, image.video or ""][listed.name] = image.position
+        for (folder, video), positions in groups.items():
+            name, read = (
+                video and "/".join((*tree.parts(folder), video)),
+                partial(coco.read, positions),
+            )
+            clips.append(Clip(name=name, path=folder, files=[*positions], read=read, split=split))
+    return DataSet(tree.root, "COCO", clips, tuple(classes))
+
+
+def _without_unions(tree: Tree, files: list[JsonFile]) -> dict[JsonFile, str | None]:
+    """Finds each file's split, and drops files like all.json that repeat train and val."""
+    splits = {file: split_of(tree.parts(file.path.with_suffix(""))) for file in files}
+    if {"train", "val"} <= set(splits.values()):
+        unions = [
+            f for f, split in splits.items() if not split or "trainval" in f.path.stem.lower()
+        ]
+        report_left_out("files that are not of one split", [file.path for file in unions])
+        return {file: split for file, split in splits.items() if file not in unions}
+    return splits
+
+
+def _folder_of(
+    listed: PurePosixPath, folders: list[Path], beside: Path, split: str | None, tree: Tree
+) -> Path:
+    """Chooses an image's folder, since a COCO file does not say where its paths start."""
+    if len(folders) == 1:
+        return folders[0]
+    wanted = listed.parts[-2::-1]
+
+    def fit(folder: Path) -> tuple[int, bool, bool, bool]:
+        pairs = zip(wanted, reversed(folder.parts), strict=False)
+        shared = next((n for n, (a, b) in enumerate([*pairs, (0, 1)]) if a != b))
+        parts = tree.parts(folder)
+        masks = any(LABEL_WORD.search(part.lower()) for part in parts)
+        return shared, split_of(parts) == split, folder == beside / listed.parent, not masks
+
+    if not folders:
+        raise ValueError(f"there is no image {listed} below {tree.root}")
+    best, second = sorted(folders, key=fit, reverse=True)[:2]
+    if fit(best) == fit(second):
+        raise ValueError(f"{listed} could be in {best} or in {second}")
+    return best
+
+
+def open_kvasir(tree: Tree, labels: JsonFile) -> DataSet:
+    read, clips, unlabelled = partial(read_kvasir, labels), [], []
+    for folder, listing in tree.items():
+        unlabelled += [folder / n for n in listing.images if stem(n) not in labels.content]
+        if files := [name for name in listing.images if stem(name) in labels.content]:
+            split = split_of(tree.parts(folder))
+            clips.append(Clip(name="", path=folder, files=files, read=read, split=split))
+    report_left_out("images with no labels", unlabelled)
+    pictured = {stem(file) for clip in clips for file in clip.files}
+    report_left_out("labels with no image", sorted(labels.content.keys() - pictured))
+    return DataSet(tree.root, "Kvasir-SEG", clips, (POLYP,))
+
+
+def open_video(video: Path, name: str, split: str | None) -> Clip | None:
+    """A video's boxes are in the .json or .txt file of the same name."""
+    as_json, as_mot = video.with_suffix(".json"), video.with_suffix(".txt")
+    if not (as_json.is_file() or as_mot.is_file()):
+        return None
+    from avpdn_stream.video.sources.one_frame import size_and_length
+
+    size, frames = size_and_length(video)
+    read: Reader
+    if as_json.is_file():
+        if not fits_frames((labels := JsonFile(as_json)).content):
+            raise LabelError(f'{as_json}, line 1: needs "frames", a list of boxes for each frame')
+        path, read, labelled = as_json, partial(read_frames, labels), len(labels.content["frames"])
+    else:
+        path, (read, labelled) = as_mot, open_mot(as_mot)
+    if labelled > frames or (labelled < frames and path == as_json):
+        raise LabelError(f"{path}: has labels for {labelled} frames, but {video} has {frames}")
+    files = list(map(str, range(frames)))
+    return Clip(name=name, path=video, files=files, read=read, split=split, video_size=size)

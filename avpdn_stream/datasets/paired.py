@@ -1,36 +1,51 @@
-"""Layouts with a label file for each image: in a twin folder, or beside it."""
+"""Opens the layouts that have a label file for each image, and folders of polyp-free images."""
 
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from avpdn_stream.core.errors import AvpdnError, several
 from avpdn_stream.datasets.clip import DEFAULT_FPS, Clip, DataSet
-from avpdn_stream.datasets.formats.masks import read_mask
-from avpdn_stream.datasets.formats.text import read_counted, read_yolo, rows_of
-from avpdn_stream.datasets.formats.voc import read_voc
-from avpdn_stream.datasets.formats.yolo_index import NAME_LISTS, YoloIndex, read_index
-from avpdn_stream.datasets.labels import POLYP, Label, LabelError, Size
-from avpdn_stream.datasets.polyp_free import polyp_free_clip
+from avpdn_stream.datasets.labels import POLYP, Label, LabelError, Size, no_polyps
+from avpdn_stream.datasets.masks import read_mask
+from avpdn_stream.datasets.text_labels import (
+    NAME_LISTS,
+    YoloIndex,
+    read_counted,
+    read_index,
+    read_yolo,
+    rows_of,
+)
 from avpdn_stream.datasets.tree import (
+    IMAGE_WORD,
     LABEL_WORD,
     SPLIT_OF_WORD,
     Tree,
     report_left_out,
+    split_named,
     split_of,
     stem,
     suffix,
     twins_of,
 )
+from avpdn_stream.datasets.xml_labels import read_voc
 from avpdn_stream.video.pictures.still import SUFFIXES
 
 MASK_FOLDERS = "images and masks"
 _MASK_IN_NAME = re.compile(r"[ _.-]*mask(?![a-z])[ _.-]*|[_-]gt(?![^.])", re.IGNORECASE)
+_NEGATIVE = re.compile(r"negative|polyp[ _-]?free|(?<![a-z])non?[ _-]?polyp", re.IGNORECASE)
+_MIXED = re.compile(r"false|positive", re.IGNORECASE)
+_SAY_SO = "if they show no polyp, give --polyp-free (polyp_free in a recipe)"
 _REAL_COLON = re.compile(r"\d+-\d+_frames")
+_NOT_LABELS = re.compile(
+    r"(licen[cs]e|readme|terms|citation)\b.*|(train|val|test)\.txt|sequences\.csv|.*\.(md|pdf|db|ini)",
+    re.IGNORECASE,
+)
 
 log = logging.getLogger(__name__)
 
@@ -47,12 +62,12 @@ _LDPOLYPVIDEO = Kind("LDPolypVideo", read_counted, fps=DEFAULT_FPS)
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    """Holds only the label files that are not named like their image, since there are millions."""
+    """Reads an image's label file. It stores only irregular names, since there may be millions."""
 
     parse: Callable[[Path, Size], list[Label]]
     folder: Path
     ending: str
-    odd: dict[str, str | None]  # None: it has no label file, which in YOLO means no polyp
+    odd: dict[str, str | None]  # None stands for a polyp-free image with no label file.
 
     def __call__(self, file: str, size: Size) -> list[Label]:
         name = self.odd.get(file, stem(file) + self.ending)
@@ -66,7 +81,7 @@ class Found(NamedTuple):
     names: list[str]
 
 
-def open_paired(tree: Tree, index_file: Path | None) -> DataSet | None:
+def open_paired(tree: Tree, index_file: Path | None, polyp_free: bool) -> DataSet | None:
     found = {folder: _find_labels(tree, folder) for folder in tree if tree[folder].images}
     labelled = {folder: labels for folder, labels in found.items() if labels}
     if not labelled:
@@ -77,18 +92,28 @@ def open_paired(tree: Tree, index_file: Path | None) -> DataSet | None:
     text = _LDPOLYPVIDEO if not index.names and _are_counted(texts) else yolo
     kinds = {folder: _kind(folder, labels, text) for folder, labels in labelled.items()}
     no_image: list[Path] = []
-    clips = [_pair(tree, f, labels, kinds[f], no_image) for f, labels in labelled.items()]
+    clips = [
+        _pair(tree, folder, labels, kinds[folder], no_image, polyp_free)
+        for folder, labels in labelled.items()
+    ]
     no_label = [clip.path / file for clip in clips for file in clip.unlabelled]
     twins = {labels.folder for labels in labelled.values()}
     for folder in (each for each in found if each not in labelled and each not in twins):
         parts = tree.parts(folder)
         if yolo in kinds.values() and "images" in parts:
             _check_nothing_missed(tree, folder, twins)
-        elif not any("negative" in part.lower() for part in parts):
+        if _named_negative(parts) or (polyp_free and not LABEL_WORD.search(str(parts).lower())):
+            log.info("%s: has no labels, so its frames are taken to be polyp-free", folder)
+            clips.append(_polyp_free_clip(tree, folder))
+        else:
             no_label += [folder / file for file in tree[folder].images]
-            continue
-        log.info("%s: has no labels, so its frames are taken to be polyp-free", folder)
-        clips.append(polyp_free_clip(tree, folder))
+    if no_label and yolo in kinds.values():
+        log.warning("%s: many images have no label file; %s", tree.root, _SAY_SO)
+    pairings = (clip.read for clip in clips if isinstance(clip.read, Pairing))
+    if absent := sum([*each.odd.values()].count(None) for each in pairings):
+        log.info(
+            "%s: %s with no label file taken as polyp-free", tree.root, several(absent, "image")
+        )
     report_left_out("images with no labels", no_label)
     report_left_out("labels with no image", no_image)
     stated = {kind.classes for kind in kinds.values()}
@@ -97,10 +122,16 @@ def open_paired(tree: Tree, index_file: Path | None) -> DataSet | None:
     return DataSet(tree.root, layout, [c for c in clips if c.files], classes, index.splits)
 
 
-def _pair(tree: Tree, folder: Path, labels: Found, kind: Kind, no_image: list[Path]) -> Clip:
+def _pair(
+    tree: Tree, folder: Path, labels: Found, kind: Kind, no_image: list[Path], polyp_free: bool
+) -> Clip:
     pairs = _pairs(tree[folder].images, labels.names)
     no_image += sorted(labels.folder / name for name in set(labels.names) - set(pairs.values()))
-    unlabelled = [image for image, name in pairs.items() if not name and kind.layout != "YOLO"]
+    unlabelled = [image for image, name in pairs.items() if not name]
+    # YOLO leaves out the files of polyp-free images. If most are absent, it is unfinished.
+    few = kind.layout == "YOLO" and 2 * len(unlabelled) <= len(pairs)
+    if few or polyp_free or _named_negative(tree.parts(folder)):
+        unlabelled = []
     for image in unlabelled:
         del pairs[image]
     ending = labels.names[0][len(stem(labels.names[0])) :]
@@ -143,7 +174,7 @@ def _find_labels(tree: Tree, folder: Path) -> Found | None:
 
 
 def _check_nothing_missed(tree: Tree, folder: Path, claimed: set[Path]) -> None:
-    """YOLO's images without labels are polyp-free, unless some labels have found no images."""
+    """Refuses a YOLO folder without labels while another folder's labels have no images."""
     for other, listing in tree.items():
         of_labels = any(LABEL_WORD.search(part.lower()) for part in tree.parts(other))
         names = (name for name in listing.others if name not in NAME_LISTS)
@@ -171,3 +202,51 @@ def _kind(folder: Path, labels: Found, text: Kind) -> Kind:
     ):
         return Kind("CVC-VideoClinicDB", read_mask, fps=DEFAULT_FPS)
     return Kind(MASK_FOLDERS, read_mask)
+
+
+def _named_negative(folders: Sequence[str]) -> bool:
+    """A folder like `false_negatives` holds polyps, whatever else its name says."""
+    return any(_NEGATIVE.search(name) and not _MIXED.search(name) for name in folders)
+
+
+def _polyp_free_clip(tree: Tree, folder: Path) -> Clip:
+    split = split_of(tree.parts(folder))
+    return Clip(name="", path=folder, files=tree[folder].images, read=no_polyps, split=split)
+
+
+def open_polyp_free(tree: Tree, polyp_free: bool) -> DataSet:
+    """Refuses anything that looks like labels, since polyps would be learnt as background."""
+    root = tree.root
+    if outside := next(_labels_outside(root.absolute()), None):
+        raise AvpdnError(f"{root}: its labels seem to be in {outside}; give the folder above both")
+    if unknown := next(_unknown(tree), None):
+        raise AvpdnError(f"{root}: found no labels in a known layout, and cannot read {unknown}")
+    folders, here = [folder for folder in tree if tree[folder].images], root.resolve()
+    # Of the folders above, only one whose name ends so counts, as for `negatives/val/seq7`.
+    above = [name for name in here.parts[-3:-1] if re.search("negatives?$", name.lower())]
+    if not (polyp_free or _named_negative([*above, here.name, root.name])):
+        for folder in (each for each in folders if not _named_negative(tree.parts(each))):
+            raise AvpdnError(f"{folder}: its images have no labels; {_SAY_SO}")
+    if folders:
+        log.info("%s: has no labels, and every frame is taken to be polyp-free", root)
+    return DataSet(root, "polyp-free frames", [_polyp_free_clip(tree, f) for f in folders], ())
+
+
+def _labels_outside(root: Path) -> Iterator[Path]:
+    yield from filter(Path.is_dir, twins_of(root, 3))
+    for folder in (root, root.parent):
+        if not (IMAGE_WORD.fullmatch(folder.name.lower()) or split_named(folder.name)):
+            return
+        for path in sorted(folder.parent.iterdir()):
+            if path.suffix == ".json" or LABEL_WORD.fullmatch(path.name.lower()):
+                yield path
+
+
+def _unknown(tree: Tree) -> Iterator[Path]:
+    of_images = {folder.parent for folder in tree if IMAGE_WORD.fullmatch(folder.name.lower())}
+    for folder, listing in tree.items():
+        yield from (folder / name for name in listing.others if not _NOT_LABELS.fullmatch(name))
+        name = folder.name.lower()
+        beside_images = folder.parent in of_images and not IMAGE_WORD.fullmatch(name)
+        if folder != tree.root and (LABEL_WORD.search(name) or beside_images):
+            yield folder

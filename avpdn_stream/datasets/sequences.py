@@ -1,4 +1,4 @@
-"""Which frames belong together: by their folders, and by the tables beside them."""
+"""Groups frames into sequences, by their folders and by the tables beside them."""
 
 import csv
 import re
@@ -16,10 +16,10 @@ _NO_SEQUENCE = re.compile(r"default|data|(negative|positive)s?", re.IGNORECASE) 
 
 
 def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
-    """Names each folder's clip. One that is no sequence comes apart into lone stills."""
+    """Names each folder's clip. A folder that is not a sequence is split into single stills."""
     unnamed = [clip for clip in clips if not clip.name]
     places = {clip: _place(tree.parts(clip.path)) for clip in unnamed}
-    wrapped = len({before for before, _ in places.values()}) == 1  # such as by an unpacked archive
+    wrapped = len({before for before, _ in places.values()}) == 1  # An archive's top folder.
     for clip, (before, after) in places.items():
         clip.name = "/".join(after if wrapped else before + after)
         only_folder = len(clips) == 1 and not IMAGE_WORD.search(clip.path.parent.name.lower())
@@ -52,7 +52,7 @@ def as_videos(clips: list[Clip], fps: float) -> list[Clip]:
 
 
 def _place(parts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The folders that name a sequence: those above a folder like `images`, and those below."""
+    """Returns the folders above and below a folder like `images`, which name the sequence."""
     split = next(filter(split_named, parts), None)
     kept = [part for part in parts if part != split]
     for position in reversed(range(len(kept))):
@@ -74,7 +74,7 @@ def apply_tables(tree: Tree, clips: list[Clip]) -> list[Clip]:
             by_name = {clip.name: clip for clip in clips}
             for line, row in _read_table(path, {"unique_video_name", "fps"}):
                 with reading(path, line):
-                    if (rate := numbers([row["fps"].replace(",", ".")])[0]) <= 0:
+                    if (rate := numbers([row["fps"]])[0]) <= 0:
                         raise ValueError(f"fps must be above 0, not {rate:g}")
                     if clip := by_name.get(row["unique_video_name"]):
                         clip.fps = rate
@@ -106,7 +106,7 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
         folders = [*("/".join(parts[n:]) + "/" for n in range(len(parts))), f"{clip.name}/", ""]
         for file in clip.files:
             keys = [folder + name for folder in folders for name in (stem(file), file)]
-            if stem(file).isdecimal():  # a spreadsheet saves 0001 as 1, and pandas as 1.0
+            if stem(file).isdecimal():  # A spreadsheet saves 0001 as 1, and pandas as 1.0.
                 keys += [f"{int(stem(file))}", f"{int(stem(file))}.0"]
             name = next(filter(None, map(sequence_of.get, keys)), None)
             if name is None and clip.lone:
@@ -126,7 +126,7 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
 
 
 def _read_table(path: Path, *headers: set[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    """The filled cells of each row, below the first row that has one of those sets of columns."""
+    """Yields the filled cells of each row below the first header that has the wanted columns."""
     lines = path.read_text("utf-8-sig", errors="replace").splitlines()
     for position, line in enumerate(lines):
         header = [

@@ -39,13 +39,11 @@ class Tree(dict[Path, Listing]):
             names = []
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    name = entry.name
-                    if is_hidden(name):
+                    if is_hidden(name := entry.name):
                         continue
                     if not entry.is_dir():
-                        (listing.images if suffix(name) in SUFFIXES else listing.others).append(
-                            name
-                        )
+                        kind = listing.images if suffix(name) in SUFFIXES else listing.others
+                        kind.append(name)
                     elif not loops_back(folder / name):
                         names.append(name)
             pending += [folder / name for name in sorted(names, key=natural_key)]
@@ -76,7 +74,7 @@ def suffix(name: str) -> str:
 
 
 def split_named(name: str) -> str | None:
-    """`train` for train2019, TrainValid or instances_train."""
+    """Returns `train` for names like train2019, TrainValid or instances_train."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return next(filter(None, (SPLIT_OF_WORD.get(word.lower()) for word in words)), None)
 
@@ -86,7 +84,7 @@ def split_of(parts: Sequence[str]) -> str | None:
 
 
 def twins_of(folder: Path, depth: int) -> Iterator[Path]:
-    """The same path, with a word like `images` in one of its last parts changed to `labels`."""
+    """Yields the path with a word like `images` in one of its last parts changed to `labels`."""
     for above in [folder, *folder.parents][:depth]:
         if IMAGE_WORD.search(name := above.name.lower()):
             for other in sorted(above.parent.iterdir()):

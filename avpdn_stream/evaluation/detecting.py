@@ -1,4 +1,4 @@
-"""Results for a data set's frames, from the same pipeline as `run`."""
+"""Runs a model on a data set's frames, through the same pipeline as `run`."""
 
 import time
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from avpdn_stream.pipeline import Pipeline
 from avpdn_stream.settings import Settings
 from avpdn_stream.video.sources.image_folder import ImageFolder
 
-TIMED_TOGETHER = 2000  # frames; scoring waits for them, so that it takes no part in frames/s
+TIMED_TOGETHER = 2000  # Scoring waits for this many frames, to stay out of the frames/s.
 
 
 class Detecting(Origin):

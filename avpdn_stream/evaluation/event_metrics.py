@@ -14,7 +14,7 @@ from avpdn_stream.core.boxes import Box, pairwise_iou
 from avpdn_stream.core.records import Result
 from avpdn_stream.datasets.clip import Clip
 from avpdn_stream.datasets.labels import Label
-from avpdn_stream.evaluation.bootstrap import Measures, as_it_is, ratio
+from avpdn_stream.evaluation.frame_metrics import Measures, point_estimates, ratio
 from avpdn_stream.evaluation.matching import Numbers
 from avpdn_stream.settings import Settings
 from avpdn_stream.stream.stages.tracking import WEAK_SHARE, Tracker
@@ -119,7 +119,7 @@ class EventMetrics:
         }
 
     def at(self, threshold: float) -> dict[str, float]:
-        return as_it_is(self.measures_at(threshold), self.groups)
+        return point_estimates(self.measures_at(threshold), self.groups)
 
     def measures_at(self, threshold: float) -> Measures:
         number_of = {name: n for n, name in enumerate(dict.fromkeys(c.group for c in self.clips))}

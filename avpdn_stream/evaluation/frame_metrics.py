@@ -1,6 +1,10 @@
-"""The paper's measures, and how many frames get a box. AP is pycocotools'."""
+"""AP, precision and recall over frames, and bootstrap intervals for any metric.
+
+The bootstrap resamples whole sequences, because the frames of one sequence are much alike.
+"""
 
 import io
+from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import cached_property
 from typing import Any
@@ -9,11 +13,45 @@ import numpy as np
 from pycocotools.cocoeval import COCOeval
 from scipy.sparse import csr_array
 
-from avpdn_stream.evaluation.bootstrap import Measures, as_it_is, ratio
-from avpdn_stream.evaluation.matching import OVERLAPS, Matches, Numbers, one_size_for_all
+from avpdn_stream.evaluation.matching import Matches, Numbers, one_size_for_all
 
-RECALLS = np.linspace(0, 1, 101)  # at which COCO reads the precision
-LEVELS = 1000  # of score, in a bootstrap draw
+DRAWS = 1000
+BLOCK = 50  # This many draws are in memory at once.
+MIN_GROUPS = 2
+
+# It takes how often each group is drawn, [draws, groups], and gives each metric in each draw.
+Measures = Callable[[Numbers], dict[str, Numbers]]
+RECALLS = np.linspace(0, 1, 101)  # COCO reads the precision at these recalls.
+LEVELS = 1000  # The bootstrap rounds scores to this many levels.
+
+
+def ratio(part: Numbers, whole: Numbers) -> Numbers:
+    """Divides, and gives NaN where the divisor is zero."""
+    return part / np.where(whole > 0, whole, np.nan)
+
+
+def point_estimates(measures: Measures, groups: int) -> dict[str, float]:
+    return {name: float(value[0]) for name, value in measures(np.ones((1, groups))).items()}
+
+
+def resample(measures: Measures, groups: int) -> dict[str, Numbers]:
+    """The draws are the same for any model on the same data, so differences are paired."""
+    if groups < MIN_GROUPS:
+        return {}
+    generator, evenly = np.random.default_rng(0), np.full(groups, 1 / groups)
+    blocks = [
+        measures(generator.multinomial(groups, evenly, BLOCK).astype(float))
+        for _ in range(DRAWS // BLOCK)
+    ]
+    return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def interval(draws: Numbers | None) -> tuple[float, float] | None:
+    """Returns the 95% percentile interval."""
+    if draws is None or np.isnan(draws).all():
+        return None
+    low, high = np.nanpercentile(draws, (2.5, 97.5))
+    return float(low), float(high)
 
 
 class FrameMetrics:
@@ -25,12 +63,13 @@ class FrameMetrics:
 
     @cached_property
     def _precision(self) -> Numbers:
-        """[OVERLAPS, RECALLS, classes with labels]"""
+        """The shape is [OVERLAPS, RECALLS, classes with labels]."""
         matches, evaluation = self.matches, COCOeval(iouType="bbox")
         one_size_for_all(evaluation, len(matches.score))
         settings: Any = evaluation.params
+        settings.iouThrs = settings.iouThrs[: len(matches.hit)]
         settings.imgIds, settings.catIds = [0], self._labelled.tolist()
-        # All frames as one: they are already paired, and this is what it would join them into.
+        # The frames are already matched, so they are given as one image.
         joined: Any = [
             {
                 "dtScores": matches.score[own := matches.box_class == number],
@@ -59,7 +98,7 @@ class FrameMetrics:
         return {name: float(self._precision[0, :, n].mean()) for n, name in enumerate(names)}
 
     def at(self, threshold: float) -> dict[str, float]:
-        return as_it_is(self.measures_at(threshold), self.groups)
+        return point_estimates(self.measures_at(threshold), self.groups)
 
     def measures_at(self, threshold: float) -> Measures:
         matches = self.matches
@@ -98,7 +137,7 @@ class FrameMetrics:
         return measures
 
     def ap_measures(self) -> Measures:
-        """The same AP for many draws at once, which pycocotools would take hours over."""
+        """Computes the same AP for many draws at once, which would take pycocotools hours."""
         matches = self.matches
         level = LEVELS - (matches.score.clip(0, 1) * LEVELS).astype(int)
 
@@ -116,7 +155,7 @@ class FrameMetrics:
         ]
 
         def measures(drawn: Numbers) -> dict[str, Numbers]:
-            total, present = np.zeros((OVERLAPS, len(drawn))), np.zeros(len(drawn))
+            total, present = np.zeros((len(matches.hit), len(drawn))), np.zeros(len(drawn))
             for labels, hits, boxes in classes:
                 present += (counts := drawn @ labels) > 0
                 total += [
@@ -128,7 +167,7 @@ class FrameMetrics:
 
 
 def _ap(hits: Numbers, boxes: Numbers, labels: Numbers) -> Numbers:
-    """For each draw, from its counts at each level of score, best first."""
+    """Computes each draw's AP from its counts at each level of score, best first."""
     found = hits.cumsum(1)
     precision = found / np.maximum(boxes.cumsum(1), 1)
     envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]

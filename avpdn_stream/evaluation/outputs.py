@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from avpdn_stream.core.files import replacing
@@ -20,14 +21,18 @@ def write_outputs(
 ) -> None:
     from avpdn_stream.evaluation.plotting import write_plots
 
-    json_file, pr, froc, sheet = output_files(folder)
     document = as_document(evaluations, origin, rate)
-    with replacing(json_file) as draft:
-        draft.write_text(json.dumps(document, indent=2) + "\n")
     names = [each.name for each in evaluations]
     if len(set(names)) < len(names):
         names = [str(each.path) for each in evaluations]
-    write_plots(pr, froc, dict(zip(names, document["data_sets"], strict=True)))
-    sheet.unlink(missing_ok=True)  # an earlier one would pass for this evaluation's
-    if evaluations[0].worst.count:
-        write_sheet(sheet, {n: each.worst for n, each in zip(names, evaluations, strict=True)})
+    files, worst = output_files(folder), evaluations[0].worst.count
+    with ExitStack() as drafts:  # No old file is replaced until all the new ones are whole.
+        json_file, pr, froc, *sheet = (
+            drafts.enter_context(replacing(path)) for path in (files if worst else files[:-1])
+        )
+        json_file.write_text(json.dumps(document, indent=2) + "\n")
+        write_plots(pr, froc, dict(zip(names, document["data_sets"], strict=True)))
+        if worst:
+            write_sheet(sheet[0], {n: e.worst for n, e in zip(names, evaluations, strict=True)})
+    if not worst:
+        files[-1].unlink(missing_ok=True)  # An earlier page would pass for this evaluation's.

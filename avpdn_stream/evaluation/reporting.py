@@ -1,4 +1,4 @@
-"""Evaluations as a table and as JSON."""
+"""Formats evaluations as a table and as JSON."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from typing import Any
 from avpdn_stream.core.cache import versions
 from avpdn_stream.core.files import printable
 from avpdn_stream.core.tables import aligned
-from avpdn_stream.evaluation.bootstrap import interval
-from avpdn_stream.evaluation.matching import Numbers
+from avpdn_stream.evaluation.frame_metrics import interval
+from avpdn_stream.evaluation.matching import SIZES, Numbers
 from avpdn_stream.evaluation.origin import Origin
 from avpdn_stream.evaluation.scoring import Evaluation
 
@@ -19,6 +19,10 @@ ROWS = {
     "precision": ("precision", ".3f"),
     "recall": ("recall", ".3f"),
     "f1": ("F1", ".3f"),
+    **{f"ap50_{size}": (f"AP50 of {size} polyps", ".3f") for size in SIZES},
+    **{f"recall_{size}": (f"recall of {size} polyps", ".3f") for size in SIZES},
+    "recall_at_3_percent": ("recall at 3% polyp-free frames with a box", ".3f"),
+    "threshold_at_3_percent": ("threshold for that 3%", ".4f"),
     "polyp_frames_with_box": ("polyp frames with a box", ".1%"),
     "polyp_free_with_box": ("polyp-free frames with a box", ".1%"),
     "false_boxes_per_frame": ("false boxes per frame", ".3f"),
@@ -38,11 +42,13 @@ def figure(value: float, draws: Numbers | None, style: str) -> str:
 
 
 def counts(evaluation: Evaluation) -> dict[str, float]:
-    matches, events = evaluation.frames.matches, evaluation.events
+    matches, events, scenes = evaluation.frames.matches, evaluation.events, evaluation.scenes
     return {
         "frames": len(matches.group),
         "polyp_free_frames": int(matches.polyp_free.sum()),
+        **{f"{scene}_frames": scenes[scene] for scene in ("inside", "outside", "blank") if scenes},
         "labels": len(matches.label_frame),
+        **{f"{size}_labels": int((matches.label_size == n).sum()) for n, size in enumerate(SIZES)},
         "sequences": evaluation.frames.groups,
         **(events.totals() if events else {}),
     }
@@ -52,9 +58,8 @@ def as_table(evaluations: Sequence[Evaluation], origin: Origin, rate: float | No
     rows = [["", *(printable(each.name) for each in evaluations)]]
     totals = list(map(counts, evaluations))
     for key in {key: None for total in totals for key in total}:
-        rows.append(
-            [key.replace("_free_", "-free "), *(str(total.get(key, "-")) for total in totals)]
-        )
+        title = key.replace("_free", "-free").replace("_", " ")
+        rows.append([title, *(str(total.get(key, "-")) for total in totals)])
     for key, (title, style) in ROWS.items():
         cells = [figure(e.values.get(key, math.nan), e.draws.get(key), style) for e in evaluations]
         if set(cells) != {"-"}:

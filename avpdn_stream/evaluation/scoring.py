@@ -1,12 +1,12 @@
 """Scores one split of a data set."""
 
-import logging
 import math
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from avpdn_stream.core.errors import AvpdnError, several
@@ -16,15 +16,13 @@ from avpdn_stream.datasets.clip import Clip, DataSet, Example, count_frames, dig
 from avpdn_stream.datasets.labels import Label, Size
 from avpdn_stream.datasets.sequences import as_videos
 from avpdn_stream.datasets.splits import select
-from avpdn_stream.evaluation.bootstrap import as_it_is, resample
-from avpdn_stream.evaluation.classes import Classes
 from avpdn_stream.evaluation.event_metrics import EventMetrics
-from avpdn_stream.evaluation.frame_metrics import FrameMetrics
-from avpdn_stream.evaluation.matching import Matcher, Numbers
+from avpdn_stream.evaluation.frame_metrics import FrameMetrics, point_estimates, resample
+from avpdn_stream.evaluation.matching import SIZES, Classes, Matcher, Numbers
 from avpdn_stream.evaluation.origin import AP_FLOOR, Origin
 from avpdn_stream.evaluation.worst import Worst
 
-log = logging.getLogger(__name__)
+FALSE_FRAMES = 0.03  # Recall is also given where this share of polyp-free frames gets a box.
 
 
 @dataclass
@@ -36,7 +34,8 @@ class Evaluation:
     events: EventMetrics | None
     worst: Worst
     notes: list[str]
-    values: dict[str, float] = field(default_factory=dict)  # NaN where one does not apply
+    scenes: Counter[str]
+    values: dict[str, float] = field(default_factory=dict)  # NaN means that one does not apply.
     draws: dict[str, Numbers] = field(default_factory=dict)
 
     @property
@@ -45,7 +44,7 @@ class Evaluation:
 
 
 class Truth:
-    """A split's labels, read and checked before any time goes into detecting."""
+    """The ground truth of one split, read and checked before any time is spent on detection."""
 
     def __init__(
         self,
@@ -91,6 +90,7 @@ def evaluate(
     waiting = {clip: set(files) for clip, files in truth.readable.items()}
     total = sum(map(len, waiting.values()))
     sizes: dict[Clip, Size] = {}
+    scenes: Counter[str] = Counter()
     pairs = origin.results(truth.clips, truth.others)
     for example, result in tqdm(pairs, total=total, leave=False, disable=None, unit=" frames"):
         clip, file = example
@@ -101,7 +101,8 @@ def evaluate(
         waiting[clip].remove(file)
         _check_size(example, result, sizes)
         labels = classes.labels(truth.of(example))
-        matcher.add(clip.group, labels, classes.boxes(result.boxes))
+        matcher.add(clip.group, labels, classes.boxes(result.boxes), result.roi.size)
+        scenes.update(filter(None, [result.scene]))
         errors.add(example, labels, result)
         if clip.timed:
             events.add(clip, labels, result)
@@ -114,13 +115,7 @@ def evaluate(
     if broken := count_frames(truth.clips) - total:
         notes.append(f"{broken} frames with broken labels or images are left out")
     if missing := sum(map(len, waiting.values())):
-        first = next(
-            e
-            for clip, files in waiting.items()
-            if files
-            for e in clip.examples()
-            if e.file in files
-        )
+        first = next(e for c in waiting for e in c.examples() if e.file in waiting[c])
         if missing == total or not (origin.partial or truth.skip_broken):
             raise AvpdnError(
                 f"{missing} of {total} labelled frames have no result, such as {first}; "
@@ -131,7 +126,14 @@ def evaluate(
         raise AvpdnError(f"{data.root}: has no frame left to score")
     frames = FrameMetrics(matcher.finish())
     evaluation = Evaluation(
-        data.root, data.layout, truth.split, frames, events if events.clips else None, errors, notes
+        data.root,
+        data.layout,
+        truth.split,
+        frames,
+        events if events.clips else None,
+        errors,
+        notes,
+        scenes,
     )
     _measure(evaluation, origin)
     return evaluation
@@ -175,8 +177,34 @@ def _measure(evaluation: Evaluation, origin: Origin) -> None:
     if events:
         wanted.append((events.measures_at(events.threshold), events.groups))
     for measures, groups in wanted:
-        values |= as_it_is(measures, groups)
+        values |= point_estimates(measures, groups)
         draws |= resample(measures, groups)
+    for number, size in enumerate(SIZES):
+        sized = FrameMetrics(frames.matches.of_size(number))
+        values[f"ap50_{size}"] = math.nan if origin.floor > AP_FLOOR else sized.ap50
+        if not math.isnan(values[f"ap50_{size}"]) and draws:
+            draws[f"ap50_{size}"] = resample(sized.ap_measures(), sized.groups)["ap50"]
+        _add_recall(evaluation, f"recall_{size}", sized, threshold)
     values["frames_per_s"] = origin.frames / origin.seconds if origin.seconds else math.nan
     if frames.groups < 2:
         evaluation.notes.append("one sequence gives no intervals")
+
+
+def _add_recall(evaluation: Evaluation, name: str, frames: FrameMetrics, threshold: float) -> None:
+    evaluation.values[name] = frames.at(threshold)["recall"]
+    if draws := resample(frames.measures_at(threshold), frames.groups):
+        evaluation.draws[name] = draws["recall"]
+
+
+def add_recall_at_false_frames(evaluations: Sequence[Evaluation], origin: Origin) -> None:
+    """The polyp-free frames of all data sets choose one threshold, since most sets have none."""
+    matches = [each.frames.matches for each in evaluations]
+    scores = np.sort(np.concatenate([each.best_score[each.polyp_free] for each in matches]))
+    if not (allowed := int(FALSE_FRAMES * len(scores))):
+        return
+    threshold = (math.floor(round(scores[-allowed - 1] * 1e4, 2)) + 1) / 1e4
+    if threshold < origin.floor > AP_FLOOR:  # The boxes that would count were not written.
+        return
+    for each in evaluations:
+        _add_recall(each, "recall_at_3_percent", each.frames, max(threshold, origin.floor))
+        each.values["threshold_at_3_percent"] = max(threshold, origin.floor)

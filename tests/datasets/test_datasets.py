@@ -12,7 +12,8 @@ from avpdn_stream.datasets.checking import read_labels
 from avpdn_stream.datasets.clip import Clip, DataSet
 from avpdn_stream.datasets.labels import LabelError, no_polyps
 from avpdn_stream.datasets.opening import open_data_set
-from avpdn_stream.datasets.splits import resplit, select
+from avpdn_stream.datasets.splits import hold_back, resplit, select
+from avpdn_stream.datasets.text_labels import open_mot
 from tests import layouts
 from tests.clips import write_clip
 from tests.layouts import LAYOUTS, boxes_of, put, put_frame
@@ -110,26 +111,12 @@ def test_skipping_names_each_broken_label(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("layout", "spoil", "message"),
     [
-        ("Pascal VOC", lambda r: put(r / "ImageSets/Main/test.txt", "19\n2"), "frame 2.jpg"),
         (
             "images and masks",
             lambda r: put(r / "train.txt", "1\n2\n10") and put(r / "test.txt", "3"),
             "sequence 1",
         ),
         ("REAL-Colon", lambda r: put(r / "test.txt", "001-001"), "sequence 001-001"),
-        ("YOLO", lambda r: shutil.copy(r / "images/train/3.jpg", r / "images/test"), "frame 3.jpg"),
-        (
-            "YOLO",
-            lambda r: shutil.copy(r / "images/train/2.jpg", r / "images/test/new.jpg"),
-            r"frame .*\.jpg, copied to .*\.jpg",
-        ),
-        (
-            "LDPolypVideo",
-            lambda r: [
-                shutil.copytree(f, r / "Test" / f.parent.name / "9") for f in r.glob("Tr*/**/2")
-            ],
-            "frame 0010.jpg",
-        ),
         (
             "YOLO",
             lambda r: put(r / "data.yaml", "{train: images, val: images, names: [a]}"),
@@ -147,6 +134,88 @@ def test_nothing_may_be_in_two_splits(layout, spoil, message, tmp_path):
     spoil(tmp_path)
     with pytest.raises(AvpdnError, match=f"{message}.* is in both"):
         open_data_set(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("layout", "spoil", "dropped"),
+    [
+        ("Pascal VOC", lambda r: put(r / "ImageSets/Main/test.txt", "19\n2"), ["2.jpg"]),
+        ("YOLO", lambda r: shutil.copy(r / "images/train/3.jpg", r / "images/test"), ["3.jpg"]),
+        (
+            "YOLO",
+            lambda r: shutil.copy(r / "images/train/2.jpg", r / "images/test/new.jpg"),
+            ["2.jpg"],
+        ),
+        (
+            "LDPolypVideo",
+            lambda r: [
+                shutil.copytree(f, r / "Test" / f.parent.name / "9") for f in r.glob("Tr*/**/2")
+            ],
+            ["0009.jpg", "0010.jpg", "0011.jpg"],
+        ),
+    ],
+)
+def test_training_copies_of_test_pictures_are_dropped(layout, spoil, dropped, tmp_path, caplog):
+    LAYOUTS[layout](tmp_path)
+    before = [each.file for each in examples_of(open_data_set(tmp_path), "train")]
+    spoil(tmp_path)
+    after = [each.file for each in examples_of(open_data_set(tmp_path), "train")]
+    assert after == [file for file in before if file not in dropped] != before
+    assert "(train; also in test)" in caplog.text
+
+
+def test_unlabelled_pictures_are_polyp_free_only_if_the_user_says_so(tmp_path):
+    for number in (1, 2):
+        put_frame(tmp_path / f"a/{number}.jpg", number)
+    assert len(open_data_set(tmp_path / "a", polyp_free=True).clips) == 2
+    for name in ("a", "false_negatives", "positives and negatives"):
+        with pytest.raises(AvpdnError, match="give --polyp-free"):
+            open_data_set(next(tmp_path.iterdir()).rename(tmp_path / name))
+    for name in ("no_polyp", "polypgen-negatives"):
+        assert len(open_data_set(next(tmp_path.iterdir()).rename(tmp_path / name)).clips) == 2
+    put_frame(tmp_path / "polypgen-negatives/val/seq7/1.jpg", 3)
+    assert len(open_data_set(tmp_path / "polypgen-negatives/val/seq7").clips) == 1
+
+
+def test_yolo_may_lack_a_few_label_files_but_not_most(tmp_path, caplog):
+    caplog.set_level("INFO")
+    layouts.yolo(tmp_path)
+    assert len(examples_of(open_data_set(tmp_path))) == 9
+    assert "3 images with no label file taken as polyp-free" in caplog.text
+    shutil.rmtree(tmp_path / "labels/test")
+    for name in ("1", "2", "10"):
+        (tmp_path / f"labels/train/{name}.txt").unlink()
+    put(tmp_path / "labels/train/3.txt", "")
+    assert [each.file for each in examples_of(open_data_set(tmp_path))] == ["3.jpg", "11.jpg"]
+    assert "give --polyp-free" in caplog.text
+    assert len(examples_of(open_data_set(tmp_path, polyp_free=True))) == 9
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1;1;58,25;44,5;89,5;53,75",
+        "frame;id;left;top;width;height\r\n1; 1; 58,25; 44,5; 89,5; 53,75;;\r\n;;;",
+        "1\t1\t58,25\t44,5\t89,5\t53,75",
+        '1,1,"58,25","44,5","89,5","53,75",1',
+        "1, 1, 58,25, 44,5, 89,5, 53,75",
+        "1, 1, 58.25, 44.5, 89.5, 53.75",
+    ],
+)
+def test_decimal_commas_read_as_dots_do(text, tmp_path):
+    read, frames = open_mot(put(tmp_path / "a.txt", text))
+    assert (frames, read("0", (320, 180))[0].xyxy) == (1, (57.25, 43.5, 146.75, 97.25))
+
+
+def test_decimal_commas_in_other_formats_and_where_they_are_ambiguous(tmp_path):
+    put_frame(tmp_path / "images/a.jpg", 1)
+    put(tmp_path / "labels/a.txt", "0 0,5 0,5 0,25 0,5")
+    assert read_all(tmp_path)[0][1][0].xyxy == (120, 45, 200, 135)
+    put(tmp_path / "labels/a.xml", layouts.voc_text(1).replace("</xmin>", ",5</xmin>"))
+    assert read_all(tmp_path)[0][1][0].xyxy[0] == marker_box(1)[0] + 0.5
+    read, _ = open_mot(put(tmp_path / "a.txt", "1,1,58,25,44,5,89,5,53,75"))
+    with pytest.raises(LabelError, match="decimal commas need semicolons"):
+        read("0", (320, 180))
 
 
 def test_yolo_images_are_not_polyp_free_while_some_labels_have_no_images(tmp_path):
@@ -198,12 +267,12 @@ def test_yolo_keypoints_are_no_polygon(tmp_path):
 
 def test_frames_are_polyp_free_only_if_nothing_looks_like_labels(tmp_path):
     for split, name, number in layouts.frames():
-        put_frame(tmp_path / f"free/{split}/seq{name}/{number}.jpg", number)
-    put(tmp_path / "free/license.txt", "CC")
-    assert [labels for _, labels in read_all(tmp_path / "free")] == [[]] * 9
-    put(tmp_path / "free/boxes.csv", "1.jpg,1,2,3,4")
+        put_frame(tmp_path / f"negatives/{split}/seq{name}/{number}.jpg", number)
+    put(tmp_path / "negatives/license.txt", "CC")
+    assert [labels for _, labels in read_all(tmp_path / "negatives")] == [[]] * 9
+    put(tmp_path / "negatives/boxes.csv", "1.jpg,1,2,3,4")
     with pytest.raises(AvpdnError, match=r"cannot read .*boxes\.csv"):
-        open_data_set(tmp_path / "free")
+        open_data_set(tmp_path / "negatives")
     layouts.yolo(tmp_path / "yolo")
     with pytest.raises(AvpdnError, match="labels seem to be in"):
         open_data_set(tmp_path / "yolo/images/test")
@@ -237,3 +306,48 @@ def test_a_fresh_split_keeps_patients_whole(clips):
     splits = {(clip.patient, clip.split) for clip in made}
     assert len(splits) == len({clip.patient for clip in made})
     assert "train" in {clip.split for clip in made} <= {"train", "val", "test"}
+
+
+def view(seed, tint=(1, 0.5, 0.4)):
+    coarse = np.random.default_rng(seed).uniform(60, 250, (6, 6, 1)) * tint
+    return coarse.repeat(8, 0).repeat(8, 1).astype(np.uint8)
+
+
+def sides_of_each(root, sequence_of):
+    """Yields the true sequences on each side of several cuts."""
+    clips = open_data_set(root, polyp_free=True).clips
+    for seed in range(10):
+        kept, held = ({sequence_of(c.name) for c in side} for side in hold_back(clips, 0.3, seed))
+        yield kept, held
+
+
+@pytest.mark.parametrize("name", ["{}-{}", "case{}_frame_{:03}"])
+def test_a_cut_goes_by_sequence_frame_names(name, tmp_path):
+    for number in range(20):
+        put(tmp_path / f"{name.format(number % 4, number)}.jpg", view(number))
+    for kept, held in sides_of_each(tmp_path, lambda name: re.search(r"\d+", name)[0]):
+        assert kept and held and kept.isdisjoint(held)
+
+
+def test_a_cut_keeps_numbered_frames_of_one_video_together(tmp_path):
+    tints = [(1, 0.5, 0.4), (1, 0.8, 0.3), (0.6, 0.7, 1), (1, 0.3, 0.7)]
+    for number in range(60):
+        put(tmp_path / f"{number}.png", view(number, tints[number // 15]))
+    for kept, held in sides_of_each(tmp_path, lambda name: int(name) // 15):
+        assert kept and held and kept.isdisjoint(held)
+
+
+def test_a_cut_keeps_a_resized_copy_with_its_still_and_parts_other_stills(tmp_path):
+    for number in range(24):
+        scale = 1 + number // 12
+        picture = view(number % 12, (1, 0.3 + number * 5 % 12 / 20, 0.4))
+        put(tmp_path / f"{number}.jpg", picture.repeat(scale, 0).repeat(scale, 1))
+    for kept, held in sides_of_each(tmp_path, lambda name: int(name) % 12):
+        assert (len(kept), len(held)) == (8, 4) and kept.isdisjoint(held)
+
+
+def test_of_one_video_the_end_is_held_back(tmp_path, caplog):
+    for number in range(10):
+        put(tmp_path / f"{number}.png", view(0) + np.uint8(number // 3))
+    assert next(sides_of_each(tmp_path, int))[1] == {7, 8, 9}
+    assert "seems to be one video" in caplog.text

@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.datasets.labels import LabelError
 from avpdn_stream.datasets.opening import open_data_set
 from tests import layouts
@@ -86,8 +85,8 @@ def test_a_copy_is_found_among_files_that_differ_only_at_their_ends(tmp_path):
         pixels = np.zeros((100, 100, 3), np.uint8)
         pixels[0] = level
         put(tmp_path / f"{name}.bmp", pixels)
-    with pytest.raises(AvpdnError, match="is in both"):
-        open_data_set(tmp_path)
+    kept = [clip.name for clip in open_data_set(tmp_path, polyp_free=True).clips]
+    assert sorted(kept) == ["a", "c", "d"]
 
 
 def test_a_table_may_name_frames_by_their_paths(tmp_path):
@@ -114,4 +113,4 @@ def test_a_link_to_the_working_folder_is_followed(tmp_path, monkeypatch):
     (tmp_path / "pool").mkdir()
     os.symlink(tmp_path / "site", tmp_path / "pool/a")
     monkeypatch.chdir(tmp_path / "site")
-    assert len(examples(Path("../pool"))) == 1
+    assert len(open_data_set(Path("../pool"), polyp_free=True).clips) == 1

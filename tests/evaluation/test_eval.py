@@ -7,9 +7,11 @@ from pycocotools.cocoeval import COCOeval
 
 from avpdn_stream.core.boxes import Box
 from avpdn_stream.datasets.labels import Label
-from avpdn_stream.evaluation import matching
-from avpdn_stream.evaluation.bootstrap import as_it_is, interval, resample
-from avpdn_stream.evaluation.frame_metrics import FrameMetrics
+from avpdn_stream.datasets.opening import open_data_set
+from avpdn_stream.evaluation import matching, outputs
+from avpdn_stream.evaluation.frame_metrics import FrameMetrics, interval, point_estimates, resample
+from avpdn_stream.evaluation.origin import Stored
+from avpdn_stream.evaluation.scoring import Truth, evaluate
 from tests import layouts
 from tests.clips import write_clip
 from tests.command import avpdn, records
@@ -69,7 +71,7 @@ def test_ap_is_that_of_a_plain_pycocotools_run(random_frames, monkeypatch):
     wanted = pytest.approx({"ap50_95": plain.stats[0], "ap50": plain.stats[1]})
     assert 0.1 < plain.stats[0] < plain.stats[1] < 0.9
     assert {"ap50_95": metrics.ap50_95, "ap50": metrics.ap50} == wanted
-    assert as_it_is(metrics.ap_measures(), metrics.groups) == wanted
+    assert point_estimates(metrics.ap_measures(), metrics.groups) == wanted
 
 
 def test_more_frames_of_the_same_sequences_narrow_no_interval(random_frames):
@@ -184,3 +186,38 @@ def test_outputs_hold_pixels_only_on_request_and_replace_nothing(tmp_path):
     assert avpdn(*command, "--overwrite", "--worst", 3, "--threshold", 1).returncode == 0
     sheet = (out / "errors.html").read_text()
     assert "missed polyps (2)" in sheet and "data:image/jpeg" in sheet and "<i>" not in sheet
+
+
+def test_sizes_scenes_and_recall_at_3_percent_worked_out_by_hand(tmp_path):
+    """The picture area is 100 by 100. A hundred polyp-free frames have a false positive each."""
+    small, large = [10, 10, 20, 20], [10, 10, 60, 60]
+    frames = [([small], small, 0.3), ([small], small, 0.45), ([large], large, 0.9)]
+    frames += [([], [50, 50, 70, 70], 0.42 - n / 250) for n in range(100)]
+    write_clip(tmp_path / "a.mp4", count=len(frames))
+    put(tmp_path / "a.json", {"frames": [labels for labels, _, _ in frames]})
+    lines = [
+        {"feed": "0", "frame": n, "time_s": n / 25, "width": WIDTH, "height": HEIGHT}
+        | {"roi": [0, 0, 100, 100], "scene": "inside" if n < 100 else "outside"}
+        | {"boxes": [{"xyxy": box, "score": round(score, 3), "label": "polyp"}]}
+        for n, (_, box, score) in enumerate(frames)
+    ]
+    results = put(tmp_path / "a.jsonl", "\n".join(map(json.dumps, lines)))
+    found = scored(tmp_path / "a.mp4", "--results", results, "--written-at", 0, "--threshold", 0.4)
+    counts = {"small_labels": 2, "medium_labels": 0, "inside_frames": 100, "outside_frames": 3}
+    assert {key: found[key] for key in counts} == counts
+    wanted = {"recall_small": 0.5, "recall_medium": None, "recall_large": 1, "ap50_small": 1}
+    wanted |= {"recall_at_3_percent": 2 / 3, "threshold_at_3_percent": 0.4081}
+    assert {key: found["measures"][key] for key in wanted} == pytest.approx(wanted, abs=1e-5)
+
+
+def test_old_outputs_survive_a_failure_while_writing(video, tmp_path, monkeypatch):
+    def fail(*arguments):
+        raise OSError(28, "No space left on device")
+
+    old = {put(path, "old") for path in outputs.output_files(tmp_path)}
+    origin = Stored([video[1]], {}, 0)
+    done = evaluate(Truth(open_data_set(video[0]), None), origin, worst=1)
+    monkeypatch.setattr(outputs, "write_sheet", fail)
+    with pytest.raises(OSError, match="No space"):
+        outputs.write_outputs(tmp_path, [done], origin, None)
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(old, "old")

@@ -1,15 +1,73 @@
-"""Boxes in JSON: COCO, Kvasir-SEG's, and a list for each frame of a video."""
+"""Reads labels from JSON: COCO, Kvasir-SEG, and a list of boxes for each frame of a video."""
 
+import json
+import re
 from collections import defaultdict
+from contextlib import AbstractContextManager
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from avpdn_stream.datasets.formats.json_file import JsonFile
-from avpdn_stream.datasets.labels import SPECK, Label, Size, check_size, corners, numbers
+from avpdn_stream.datasets.labels import (
+    SPECK,
+    Label,
+    LabelError,
+    Size,
+    check_size,
+    corners,
+    numbers,
+    reading,
+)
+
+_BETWEEN = re.compile(r"[\s,:]*")
+
+
+class JsonFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._members: dict[int, dict[str | int, int]] = {}
+        try:
+            self.content: Any = json.loads(self._text())
+        except json.JSONDecodeError as error:
+            raise LabelError(f"{path}, line {error.lineno}: not JSON: {error.msg}") from error
+
+    def reading(self, *keys: str | int) -> AbstractContextManager[None]:
+        """Blames errors on the line of `content[keys[0]][keys[1]]...`."""
+        return reading(self.path, lambda: self._line_of(keys))
+
+    def _text(self) -> str:
+        return self.path.read_text("utf-8-sig", errors="replace")
+
+    def _line_of(self, keys: tuple[str | int, ...]) -> int:
+        text = self._text()
+        position = _skip(text, 0)
+        for key in keys:
+            if position not in self._members:
+                self._members[position] = _members(text, position)
+            position = self._members[position].get(key, position)
+        return text.count("\n", 0, position) + 1
+
+
+def _skip(text: str, position: int) -> int:
+    gap = _BETWEEN.match(text, position)
+    return gap.end() if gap else position
+
+
+def _members(text: str, start: int) -> dict[str | int, int]:
+    """Finds where each value begins in the object or array that begins at `start`."""
+    decode, found = json.JSONDecoder().raw_decode, dict[str | int, int]()
+    position = _skip(text, start + 1)
+    while text[start] in "[{" and text[position] not in "]}":
+        key: str | int = len(found)
+        if text[start] == "{":
+            key, position = decode(text, position)
+        found[key] = position = _skip(text, position)
+        position = _skip(text, decode(text, position)[1])
+    return found
 
 
 class CocoImage(NamedTuple):
-    position: int  # in the file's list
+    position: int  # The index in the file's list of images.
     file_name: str
     video: str | None
 
@@ -45,7 +103,7 @@ class Coco:
 
     @cached_property
     def _all_crowds(self) -> bool:
-        """CVAT marks every mask that was drawn with a brush so."""
+        """CVAT marks every mask that was drawn with a brush as a crowd."""
         return all(map(_is_crowd, self.file.content["annotations"]))
 
     @staticmethod
@@ -83,7 +141,7 @@ def fits_kvasir(content: Any) -> bool:
 
 
 def read_kvasir(labels: JsonFile, file: str, size: Size) -> list[Label]:
-    """Its boxes were made from the masks, specks and all."""
+    """Kvasir-SEG's boxes were made from its masks, so some are specks and are dropped."""
     key = file.rpartition(".")[0]
     with labels.reading(key):
         entry, found = labels.content[key], []

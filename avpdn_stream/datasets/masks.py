@@ -1,4 +1,4 @@
-"""A mask's regions as labels."""
+"""Reads each connected region of a mask as one label."""
 
 from pathlib import Path
 
@@ -22,7 +22,7 @@ def read_mask(path: Path, size: Size) -> list[Label]:
         raise LabelError(f"{path}: {error}") from error
     levels = np.maximum.reduce([np.asarray(band) for band in image.split()])
     top, lossy = int(levels.max()), path.suffix.lower() in (".jpg", ".jpeg")
-    # A few exact levels number the polyps. Many are a soft or noisy edge.
+    # A few exact levels are instance ids. Many levels come from a soft or noisy edge.
     exact = not lossy and image.getcolors(8) is not None
     marked = levels > (0 if exact else max(top, 32) // 2)
     if marked[[0, 0, -1, -1], [0, -1, 0, -1]].all():
@@ -33,6 +33,6 @@ def read_mask(path: Path, size: Size) -> list[Label]:
         outline = regions[rows, columns] == number
         box = (columns.start, rows.start, columns.stop, rows.stop)
         found.append((int(outline.sum()), Label(box, outline=outline)))
-    # A mask with nothing larger was drawn for a tiny polyp.
+    # If the largest region is itself a speck, the mask was drawn for a tiny polyp.
     least = min(SPECK * regions.size, max((area for area, _ in found), default=0) / 2)
     return [label for area, label in found if area > max(least, STRAY_PIXELS)]
