@@ -1,11 +1,16 @@
 import os
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from avpdn_stream.core.installation import DEFAULT_WEIGHTS
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's threads would spin against each other
+# The processes that tests start run this checkout, and fail on our own deprecated calls.
+_TESTS = Path(__file__).parent
+_PATHS = (_TESTS / "strict", _TESTS.parent, os.environ.get("PYTHONPATH"))
+os.environ["PYTHONPATH"] = os.pathsep.join(map(str, filter(None, _PATHS)))
 
 
 def pytest_ignore_collect(collection_path, config):

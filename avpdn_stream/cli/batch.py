@@ -4,7 +4,7 @@ import logging
 import sys
 import time
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,13 @@ log = logging.getLogger(__name__)
     type=click.IntRange(1, 128),
     help="Recordings at a time, for each model.  [default: enough to keep it fed]",
 )
+@click.option(
+    "--read-timeout",
+    metavar="SECONDS",
+    type=click.FloatRange(1),
+    default=120.0,
+    help="Give up on a recording that makes no progress for this long.  [default: 120]",
+)
 @click.option("--ray", metavar="ADDRESS|local", help="Share the recordings out over a Ray cluster.")
 @setting_options("roi", "every", "decoder", "weights", "threshold", "device", "engine", "precision")
 @setting_options("alert_threshold", "confirm_s", "hold_s")
@@ -36,25 +43,30 @@ log = logging.getLogger(__name__)
     is_flag=True,
     help="Redo results from other weights, other settings or a changed recording.",
 )
-def batch(archive: Path, out_dir: Path, jobs: int | None, ray: str | None, **flags: Any) -> None:
+def batch(
+    archive: Path,
+    out_dir: Path,
+    jobs: int | None,
+    read_timeout: float,
+    ray: str | None,
+    **flags: Any,
+) -> None:
     """Find polyps in every recording below DIR. Run it again to go on after any stop.
 
     Exit status: 0 all complete; 1 some failed or are in conflict; 2 wrong usage; 3 some were
     damaged, and all their readable frames were written; 128+N after signal N.
     """
     from avpdn_stream.archive.batch import Batch
-    from avpdn_stream.archive.hosts import LocalHost
+    from avpdn_stream.archive.hosts import LocalHost, ray_hosts
     from avpdn_stream.archive.summary import NAME
+    from avpdn_stream.core.files import printable
+    from avpdn_stream.core.installation import SHIPPED_WEIGHTS, find_weights
 
-    if flags["weights"]:  # a worker has another current folder
-        flags["weights"] = Path(flags["weights"]).expanduser().absolute()
+    if flags["weights"] not in (None, *SHIPPED_WEIGHTS):  # A worker has another current folder.
+        flags["weights"] = find_weights(flags["weights"]).absolute()
     settings = Settings(**given(flags))
-    work = Batch(archive, out_dir, settings, jobs)
-    place: AbstractContextManager[Any] = nullcontext([LocalHost()])
-    if ray:
-        from avpdn_stream.archive.ray_hosts import ray_hosts
-
-        place = ray_hosts(ray, settings.device)
+    work = Batch(archive, out_dir, settings, jobs, read_timeout)
+    place: Any = ray_hosts(ray, settings.device) if ray else nullcontext([LocalHost()])
     with place as hosts, progress_bar(bar_format="{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         signals, began = Signals(), time.monotonic()
         signals.on_first = work.stop
@@ -65,9 +77,15 @@ def batch(archive: Path, out_dir: Path, jobs: int | None, ray: str | None, **fla
             bar.update(now.done_bytes - bar.n)
     counts = Counter(row.status for row in work.rows.values())
     log.info(
-        "%s (%d from an earlier run); %d frames at %s; see %s",
+        "%s (%d from an earlier run); %d frames at %s%s; see %s",
         ", ".join(f"{count} {status}" for status, count in sorted(counts.items())),
-        *(len(work.skipped), now.frames, speed, out_dir / NAME),
+        *(
+            len(work.skipped),
+            now.frames,
+            speed,
+            printable(work.archive.describe_others()),
+            out_dir / NAME,
+        ),
     )
     unfinished = counts.keys() - {"complete", "damaged"}
     if unfinished and signals.received:

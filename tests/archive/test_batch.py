@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from importlib.util import find_spec
 
 import pandas
 import psutil
@@ -32,6 +33,9 @@ def clean(archive, tmp_path_factory):
     out = tmp_path_factory.mktemp("clean")
     done = avpdn("batch", archive, "--out-dir", out)
     assert done.returncode == 0, done.stderr
+    assert {"1 .txt", "1 hidden"} == set(
+        done.stderr.split("passed over ")[1].split(";")[0].split(", ")
+    )
     return out
 
 
@@ -96,7 +100,9 @@ def test_other_results_are_neither_trusted_nor_replaced(tmp_path, shipped):
     assert "1 complete (1 from an earlier run)" in verdict("--overwrite")[1]
     status, log = verdict("--threshold", 0.01)
     assert (status, "its results are from --threshold" in log) == (1, True)
-    (other := tmp_path / "other").write_bytes(shipped.path.read_bytes().replace(b"Jha", b"JHA", 1))
+    (other := tmp_path / "other").write_bytes(
+        shipped.path.read_bytes().replace(b"polyp", b"POLYP", 1)
+    )
     assert "from other weights" in verdict("--weights", other)[1]
     source.write_bytes(source.read_bytes().replace(b"x264", b"X264"))
     assert "recording has changed" in verdict()[1]
@@ -104,11 +110,51 @@ def test_other_results_are_neither_trusted_nor_replaced(tmp_path, shipped):
     assert "1 complete (0 from an earlier run)" in verdict("--overwrite")[1]
 
 
-CRASHING_DECODER = """
-import signal, av
+# The worker's process crashes, waits for ever, or waits for ever while it holds the GIL.
+BAD_DECODER = """
+import av, ctypes, os, signal, time
 real = av.open
-av.open = lambda f, **o: signal.raise_signal(signal.SIGSEGV) if "crash" in f else real(f, **o)
+def bad_open(file, *arguments, **options):
+    name = os.path.basename(str(getattr(file, "name", file)))
+    if "crash" in name:
+        signal.raise_signal(signal.SIGSEGV)
+    if "hang" in name or "freeze" in name:
+        open("stuck", "w").close()
+        while True:
+            (time if "hang" in name else ctypes.PyDLL(None)).sleep(600)
+    return real(file, *arguments, **options)
+av.open = bad_open
 """
+
+
+def with_bad_decoder(folder):
+    (folder / "sitecustomize.py").write_text(BAD_DECODER)
+    paths = os.pathsep.join([str(folder), os.environ["PYTHONPATH"]])
+    return {"cwd": folder, "env": os.environ | {"PYTHONPATH": paths}}
+
+
+def test_a_read_that_hangs_times_out_and_the_batch_goes_on(tmp_path):
+    for name in ("a-hang.mp4", "b.mp4"):
+        write_clip(tmp_path / name, count=3)
+    os.mkfifo(tmp_path / "c-pipe.mp4")
+    done = avpdn(
+        "batch", ".", "--out-dir", "out", "--read-timeout", 3, **with_bad_decoder(tmp_path)
+    )
+    table = summary(tmp_path / "out")
+    assert (done.returncode, list(table.status)) == (1, ["failed", "complete", "failed"])
+    assert "timed out" in table.cause["a-hang.mp4"]
+
+
+def test_a_signal_to_the_group_ends_a_batch_whose_worker_is_stuck(tmp_path):
+    write_clip(tmp_path / "freeze.mp4", count=3)
+    options = with_bad_decoder(tmp_path) | {"start_new_session": True}
+    with started("batch", ".", "--out-dir", "out", **options) as batch:
+        wait_for((tmp_path / "stuck").exists, 200)
+        children = psutil.Process(batch.pid).children()
+        os.killpg(batch.pid, signal.SIGTERM)
+        assert batch.wait(60) == 143
+        wait_for(lambda: not any(map(is_running, children)))
+        assert "Traceback" not in batch.stderr.read()
 
 
 def test_bad_recordings_stop_no_others(tmp_path):
@@ -116,9 +162,7 @@ def test_bad_recordings_stop_no_others(tmp_path):
         write_clip(tmp_path / name)
     os.truncate(tmp_path / "c-cut.mkv", packet_spans(tmp_path / "c-cut.mkv")[7][1])
     (tmp_path / os.fsdecode(b"d-\xfc.mp4")).write_text("not a video")
-    (tmp_path / "sitecustomize.py").write_text(CRASHING_DECODER)
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
-    done = avpdn("batch", tmp_path, "--out-dir", tmp_path / "out", env=environment)
+    done = avpdn("batch", tmp_path, "--out-dir", tmp_path / "out", **with_bad_decoder(tmp_path))
     table = summary(tmp_path / "out")
     assert done.returncode == 1
     assert list(table.status) == ["complete", "failed", "damaged", "failed", "complete"]
@@ -132,6 +176,7 @@ def test_bad_weights_fail_once(archive, tmp_path):
     assert (done.returncode, len(done.stderr.splitlines())) == (1, 1)
 
 
+@pytest.mark.skipif(not find_spec("ray"), reason="Ray has no build for this Python")
 def test_ray_with_a_worker_killed_in_mid_file(archive, clean, tmp_path):
     long = tmp_path / "long.h264.jsonl"
     with started(
