@@ -43,7 +43,7 @@ def is_file_output(path: Path) -> bool:
 
 
 def check_folder(path: Path) -> None:
-    """Whether a file could be made at `path`, folders and all."""
+    """Raises unless a file could be made at `path`, with any folders that it needs."""
     nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
     if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
         raise UsageError(f"{path}: cannot be written, because of {nearest}")
@@ -73,7 +73,7 @@ def printable(name: str) -> str:
 
 
 def fingerprint(path: Path) -> str:
-    """Of the size and of samples all through: quick, and enough to tell recordings apart."""
+    """Hashes the size and 16 samples, which is quick and enough to tell recordings apart."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
@@ -97,5 +97,5 @@ def loops_back(folder: Path) -> bool:
     """Whether it is a link to a folder that the walk is already in."""
     if not folder.is_symlink():
         return False
-    way = Path(os.path.abspath(folder)).parents  # with no `..`, whose parents are not above it
+    way = Path(os.path.abspath(folder)).parents  # This removes `..` without following links.
     return any(above.resolve().is_relative_to(folder.resolve()) for above in way)

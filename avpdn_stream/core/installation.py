@@ -27,9 +27,12 @@ def find_weights(name_or_path: str | Path | None) -> Path:
 
 
 def require_extra(extra: str) -> None:
-    """Each package of an extra is imported under its own name."""
-    marker = re.compile(rf"(([\w-]+).*?) ?; extra == .{extra}.$")
+    """Raises unless the extra's packages, each imported under its own name, are installed."""
+    marker = re.compile(rf"(([\w-]+)[^; ]*) ?;.*extra == .{extra}.$")
     listed = filter(None, map(marker.match, requires("avpdn-stream") or ()))
-    if missing := [match[1] for match in listed if find_spec(match[2]) is None]:
-        command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
+    if missing := [match for match in listed if find_spec(match[2]) is None]:
+        if "python_version" in missing[0].string and sys.version_info >= (3, 15):
+            name = missing[0][2].title()
+            raise AvpdnError(f"{name} is missing: it has no build for this Python, but 3.14 has it")
+        command = shlex.join([sys.executable, "-m", "pip", "install", *(m[1] for m in missing)])
         raise AvpdnError(f"this needs the {extra} extra; install it with: {command}")

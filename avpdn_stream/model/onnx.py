@@ -22,7 +22,8 @@ class _CastFirst(Step):
 def write_onnx(weights: Weights, out: Path) -> None:
     step = _CastFirst(fuse(load_network(weights)), weights.info).eval()
     side = weights.info.architecture.input_size
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="(?!avpdn_stream)")  # The exporter has many.
         program = torch.onnx.export(
             step,
             (torch.zeros(2, side, side, 3, dtype=torch.uint8),),

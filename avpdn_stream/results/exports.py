@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 
 from avpdn_stream.core.errors import AvpdnError, UsageError
 from avpdn_stream.core.files import check_outputs, replacing
-from avpdn_stream.core.installation import DEFAULT_WEIGHTS, require_extra
+from avpdn_stream.core.installation import find_weights, require_extra
 from avpdn_stream.core.records import Result, iso
 from avpdn_stream.core.tables import write_table
 from avpdn_stream.model.weights import Weights
@@ -128,7 +128,7 @@ def export_results(
 
 
 def export_weights(path: Path | None, out: Path, *, overwrite: bool) -> None:
-    weights = Weights.open(path or DEFAULT_WEIGHTS)
+    weights = Weights.open(find_weights(path))
     check_outputs([out], [weights.path], overwrite=overwrite)
     require_extra("onnx")
     from avpdn_stream.model.onnx import write_onnx

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,6 +40,24 @@ def test_a_missing_extra_gets_its_command(monkeypatch):
         installation.require_extra("onnx")
 
 
+def test_on_a_python_without_ray_the_one_that_has_it_is_named(monkeypatch):
+    listed = ["ray>=2.61; (python_version < '3.15') and extra == 'ray'"]
+    monkeypatch.setattr(installation, "requires", lambda name: listed)
+    monkeypatch.setattr(installation, "find_spec", lambda name: None)
+    monkeypatch.setattr(installation, "sys", SimpleNamespace(version_info=(3, 15)))
+    with pytest.raises(AvpdnError, match=r"Ray is missing.* 3\.14 has it"):
+        installation.require_extra("ray")
+
+
+def test_our_deprecated_calls_fail_here_and_in_other_processes():
+    call = "import datetime; datetime.datetime.utcnow()"
+    with pytest.raises(DeprecationWarning):
+        exec(call, {"__name__": "avpdn_stream.example"})
+    for module, status in (("avpdn_stream.example", 1), ("library", 0)):
+        program = f"exec({call!r}, dict(__name__={module!r}))"
+        assert subprocess.run([sys.executable, "-c", program]).returncode == status
+
+
 def test_doctor():
     done = avpdn("doctor", "--device", "cpu")
     assert done.returncode == 0, done.stdout + done.stderr
@@ -47,6 +66,11 @@ def test_doctor():
 
 def test_doctor_notices_a_wrong_engine(monkeypatch):
     right = OpenVinoEngine.__call__
-    monkeypatch.setattr(OpenVinoEngine, "__call__", lambda *all: right(*all) / 2)
+
+    def halved(engine, pictures):
+        outputs = right(engine, pictures)
+        return outputs._replace(detections=outputs.detections / 2)
+
+    monkeypatch.setattr(OpenVinoEngine, "__call__", halved)
     (failed,) = [line for line in doctor.examine(Settings(device="cpu")) if not line.ok]
     assert "differs from the eager model" in failed.text

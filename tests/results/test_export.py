@@ -1,5 +1,7 @@
 """Each format, read back by someone else's reader."""
 
+from dataclasses import replace
+
 import globox
 import motmetrics
 import numpy as np
@@ -9,9 +11,12 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from avpdn_stream.engine import agreement
 from avpdn_stream.engine.eager import EagerEngine
 from avpdn_stream.engine.quiet_openvino import openvino
+from avpdn_stream.model.network import AVPDN
+from avpdn_stream.model.storage import load_network, save_network
+from avpdn_stream.model.weights import Weights
+from avpdn_stream.video.synthetic import sample_pictures
 from tests.clips import write_clip
 from tests.command import avpdn, records
 from tests.marker import marker_pipeline, screen
@@ -88,14 +93,31 @@ def test_a_broken_line_is_named_and_a_resaved_file_reads_the_same(tmp_path):
     assert "line 2" in avpdn("export", "saved.jsonl", "--format", "csv", "--out", "new").stderr
 
 
+def test_an_overwrite_that_fails_keeps_the_old_export(tmp_path):
+    old = (tmp_path / export("csv")).read_bytes()
+    with open("boxes.jsonl", "a") as file:
+        file.write("not a record\n")
+    done = avpdn("export", "boxes.jsonl", "--format", "csv", "--out", "out", "--overwrite")
+    assert (done.returncode, (tmp_path / "out").read_bytes()) == (1, old)
+
+
 def test_onnx(shipped, tmp_path):
-    model = onnx.load(export("onnx", stored=shipped.path))
+    """The shipped tensors get a scene head if they have none, so that both outputs are tested."""
+    info = replace(shipped.info, architecture=replace(shipped.info.architecture, scene_head=True))
+    network = AVPDN(info.architecture, 1)
+    network.load_state_dict(load_network(shipped).state_dict(), strict=False)
+    save_network(network, info, tmp_path / "weights")
+    model = onnx.load(export("onnx", stored="weights"))
     onnx.checker.check_model(model)
+    assert [output.name for output in model.graph.output] == ["detections", "scene"]
     assert {entry.key: entry.value for entry in model.metadata_props}["classes"] == '["polyp"]'
     assert b"site-packages" not in (tmp_path / "out").read_bytes()
-    core, pictures = openvino.Core(), agreement.sample_pictures(256)
+    core, pictures = openvino.Core(), sample_pictures(info.architecture.input_size)
     exact = {"INFERENCE_PRECISION_HINT": "f32"}
     run = core.compile_model(core.read_model(model.SerializeToString()), "CPU", exact)
-    wanted = EagerEngine.load(shipped, "cpu")(pictures)
+    wanted = EagerEngine.load(Weights.open(tmp_path / "weights"), "cpu")(pictures)
     for count in (1, 3):
-        assert agreement.distance(run(np.stack(pictures[:count]))[0], wanted[:count]) < 1e-3
+        detections, scene = run(np.stack(pictures[:count])).to_tuple()
+        np.testing.assert_allclose(scene, wanted.scene[:count], atol=1e-3)
+        for found, right in zip(detections, wanted.detections, strict=False):  # Queries may swap.
+            assert np.abs(found[:, None] - right).max(2).min(0).max() < 1e-3
