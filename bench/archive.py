@@ -8,7 +8,7 @@ from pathlib import Path
 
 from avpdn_stream.benchmark.material import recording
 from avpdn_stream.benchmark.timing import describe_machine
-from tests.command import avpdn, started
+from bench.command import avpdn, started
 
 RECORDINGS, FRAMES, KILLS = 200, 25, 5
 SIZE = (720, 576, 3)

@@ -14,52 +14,55 @@ from typing import NamedTuple
 
 import click
 
+from avpdn_stream.benchmark.material import recording
 from avpdn_stream.benchmark.timing import describe_machine
 from avpdn_stream.core.devices import choose_device
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.core.tables import aligned
 from bench.peers import ENVIRONMENT, ROOT
 
-LEAST_S = 5  # that are worth starting a step for
+LEAST_S = 5  # No step is started with less time than this.
 
 
 class Step(NamedTuple):
     name: str
     most_s: int
     needs: tuple[str, ...]
-    arguments: tuple[object, ...]  # of python -m
+    arguments: tuple[object, ...]  # They follow `python -m`.
 
 
 def steps(device, out):
-    """The most wanted first. Each may also use the time that those before it left over."""
-    on_gpu = device != "cpu"
-    bench = ("avpdn_stream", "bench", "--device", device, "--seconds", 0.5, "--overwrite", "--out")
-    r50 = ("--preset", "avpdn-r50" if on_gpu else "avpdn-lite", "--model-only")
-    feeds = ("--feeds", 1, "--feeds", 8 if on_gpu else 2)
-    tests = (
-        ("-m", "gpu", "tests/engine/test_gpu.py")
-        if on_gpu
-        else ("tests/engine/test_gpu_path_on_cpu.py",)
-    )
-    peers = ("bench.peers", "--device", device, "--rounds", 1, "--peer")
+    """The most wanted come first. Each may also use the time that those before it left over."""
+    bench = ("avpdn_stream", "bench", "--device", device, "--overwrite")
+    peers = ("bench.peers", "--device", device, "--rounds", 1)
+    if device == "cpu":
+        clip, host, engine = recording(160, 90, 1, 50), ("--frames", 800), ("openvino",)
+        bench += ("--engine=eager", "--seconds=0.02", "--repeats=1", "--batch=1", "--feeds=1")
+        r50, lite, peers = ("--preset", "avpdn-nano"), (clip,), (*peers, clip)
+        tests = ("tests/engine/test_gpu_path_on_cpu.py", "-k", "own_stream or relus or hazard")
+    else:
+        bench, host, engine = (*bench, "--seconds=0.5"), ("--frames", 16_000), ()
+        r50, lite = ("--preset", "avpdn-r50"), ("--feeds", 1, "--feeds", 8)
+        tests = ("-m", "gpu", "tests/engine/test_gpu.py")
 
     def network(name, most_s, needs):
         return Step(name, most_s, needs, ("bench.networks", name, device))
 
+    def peer(name, needs):
+        arguments = (*peers, "--peer", name, "--out", out / f"{name}.json")
+        return Step(name, 30, ("av", *engine, needs), arguments)
+
     return [
         Step("tests", 100, ("pytest",), ("pytest", "-q", *tests)),
-        Step("avpdn-r50", 45, (), (*bench, out / "avpdn-r50", *r50)),
-        Step("avpdn-lite", 75, (), (*bench, out / "avpdn-lite", *feeds)),
+        Step("avpdn-r50", 50, (), (*bench, *r50, "--model-only", "--out", out / "avpdn-r50")),
+        Step("avpdn-lite", 90, (), (*bench, *lite, "--out", out / "avpdn-lite")),
+        Step("host", 20, ("av",), ("bench.host", *host, "--repeats", 1)),
         network("attention", 35, ("triton",)),
+        network("folded-relus", 20, ()),
         network("rtdetr", 25, ("transformers",)),
         network("rtdetr-compiled", 110, ("transformers",)),
-        Step(
-            "baseline",
-            30,
-            ("av", "transformers"),
-            (*peers, "baseline", "--out", out / "baseline.json"),
-        ),
-        Step("yolo", 30, ("av", "ultralytics"), (*peers, "yolo", "--out", out / "yolo.json")),
+        peer("baseline", "transformers"),
+        peer("yolo", "ultralytics"),
         network("ours-compiled", 30, ("triton",)),
     ]
 
@@ -80,14 +83,15 @@ def run(step, log, seconds):
             return "stopped: out of time"
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # compilers leave workers behind
+                os.killpg(process.pid, signal.SIGKILL)  # Compilers leave workers behind.
 
 
 @click.command()
 @click.option("--out", type=Path, default="gpu-results", show_default=True, help="A new folder.")
 @click.option("--minutes", default=8.0, show_default=True)
 @click.option("--rehearse", is_flag=True, help="Run every step on the CPU, at small sizes.")
-def main(out, minutes, rehearse):
+@click.option("--step", "only", multiple=True, help="Run only this step. Repeatable.")
+def main(out, minutes, rehearse, only):
     """Each step's output is in OUT/NAME.txt as it comes, and summary.json says how each ended."""
     deadline = time.monotonic() + 60 * minutes - LEAST_S
     try:
@@ -95,7 +99,7 @@ def main(out, minutes, rehearse):
         (out := out.absolute()).mkdir(parents=True)
     except (AvpdnError, OSError) as error:
         raise click.ClickException(str(error)) from error
-    paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))  # it may not be installed
+    paths = filter(None, (str(ROOT), os.environ.get("PYTHONPATH")))  # It may not be installed.
     os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     found = {
         "PyAV": find_spec("av"),
@@ -106,6 +110,8 @@ def main(out, minutes, rehearse):
     summary = {"machine": describe_machine(device), "missing": missing, "steps": outcomes}
     pending = []
     for step in steps(device, out):
+        if only and step.name not in only:
+            continue
         if lacking := [name for name in step.needs if not is_installed(name)]:
             outcomes[step.name] = f"left out: needs {' and '.join(lacking)}"
         else:
@@ -119,7 +125,9 @@ def main(out, minutes, rehearse):
         click.echo(f"== {step.name}: {outcomes[step.name]}")
         click.echo(log.read_text()[-2500:] if enough else "")
     click.echo(aligned([*outcomes.items(), *((name, "not installed") for name in missing)]))
-    sys.exit("failed" in outcomes.values() or outcomes["tests"] != "done")
+    sys.exit(
+        "failed" in outcomes.values() or outcomes.get("tests", "done") != "done" or not outcomes
+    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ Camera, server, detector and browser share the machine, and so its clock.
 """
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -21,8 +22,7 @@ from playwright.sync_api import sync_playwright
 from avpdn_stream import Pipeline, Settings
 from avpdn_stream.benchmark.timing import describe_machine
 from bench.numbered import BITS, CELL, numbered_clip, read_number
-from tests.command import launch_chromium
-from tests.rtsp_server import Camera, RtspServer, free_port
+from bench.rtsp_server import Camera, RtspServer, free_port
 
 SETTLE_S, MEASURE_S = 3, 20
 REPORT_DRAWING = f"""
@@ -102,7 +102,7 @@ def to_json_line(name, clip, feeds=1):
 def to_view(name, clip):
     port, delays = free_port(), []
     with detecting(clip, 1, port, subprocess.DEVNULL) as (camera, _), sync_playwright() as browsers:
-        page = launch_chromium(browsers).new_page()
+        page = browsers.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.expose_function("drawn", lambda number, at: delays.append(at - camera.sent[number]))
         page.add_init_script(REPORT_DRAWING)
         page.wait_for_timeout(1000 * SETTLE_S)

@@ -15,13 +15,14 @@ from avpdn_stream.benchmark.material import untrained_weights
 from avpdn_stream.benchmark.timing import Spread, rate, wait_for
 from avpdn_stream.engine.cuda_graph import build_step, capture
 from avpdn_stream.model.attention import mixed_attention
+from avpdn_stream.model.fusing import fuse_relus
 from avpdn_stream.model.weights import Weights
 from avpdn_stream.training.recipe import load_architecture
 
 NAME, DEVICE = sys.argv[1:]
 ON_GPU = DEVICE != "cpu"
 PRESET, BATCH, DTYPE = (
-    ("avpdn-r50", 16, torch.float16) if ON_GPU else ("avpdn-lite", 1, torch.float32)
+    ("avpdn-r50", 16, torch.float16) if ON_GPU else ("avpdn-nano", 1, torch.float32)
 )
 ARCHITECTURE = load_architecture(PRESET)
 # The rehearsal traces as the real thing does, but generates no code.
@@ -30,9 +31,17 @@ compile_ = partial(torch.compile, dynamic=False, backend="inductor" if ON_GPU el
 
 def report(what, call, batch):
     finish = partial(wait_for, DEVICE)
-    rates = [batch * rate((call() for _ in itertools.count()), 0.5, finish) for _ in range(3)]
+    calls, (seconds, repeats) = (call() for _ in itertools.count()), (0.5, 3) if ON_GPU else (0, 1)
+    rates = [batch * rate(calls, seconds, finish) for _ in range(repeats)]
     facts = {"what": what, "size": PRESET, "precision": str(DTYPE), "batch": batch}
     print(json.dumps(facts | {"frames_per_s": Spread.of(rates)._asdict()}), flush=True)
+
+
+def in_graph(module, inputs):
+    if not ON_GPU:
+        return partial(module, inputs)
+    captured = capture(module, inputs, torch.cuda.Stream())
+    return lambda: captured.graph.replay()  # This keeps the graph's tensors alive.
 
 
 def rtdetr(*, compiled):
@@ -54,10 +63,16 @@ def ours_compiled():
     weights, side = Weights.open(untrained_weights(PRESET)), ARCHITECTURE.input_size
     step = compile_(build_step(weights, DEVICE, half=ON_GPU, kernel=ON_GPU))
     pixels = torch.zeros(BATCH, side, side, 3, dtype=torch.uint8, device=DEVICE)
-    call = (
-        capture(step, pixels, torch.cuda.Stream()).graph.replay if ON_GPU else partial(step, pixels)
-    )
-    report("AVPDN, torch.compile inside the graph", call, BATCH)
+    report("AVPDN, torch.compile inside the graph", in_graph(step, pixels), BATCH)
+
+
+def folded_relus():
+    """The backbone in a CUDA graph, with and without cuDNN's fused convolutions."""
+    weights, side = Weights.open(untrained_weights(PRESET)), ARCHITECTURE.input_size
+    images = torch.rand(BATCH, side, side, 3, device=DEVICE, dtype=DTYPE).permute(0, 3, 1, 2)
+    plain = build_step(weights, DEVICE, half=ON_GPU, kernel=False).network.backbone
+    for what, backbone in {"apart": plain, "folded (shipped)": fuse_relus(plain)}.items():
+        report(f"backbone, ReLUs {what}", in_graph(backbone, images), BATCH)
 
 
 def attention():
@@ -84,6 +99,7 @@ def attention():
 with torch.no_grad():
     {
         "attention": attention,
+        "folded-relus": folded_relus,
         "rtdetr": partial(rtdetr, compiled=False),
         "rtdetr-compiled": partial(rtdetr, compiled=True),
         "ours-compiled": ours_compiled,

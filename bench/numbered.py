@@ -1,10 +1,11 @@
 """A camera's clip with the frame number drawn into each picture, as black and white cells."""
 
+import av
+
 from avpdn_stream.core.boxes import Rect
 from avpdn_stream.core.cache import cached
 from avpdn_stream.core.picture import on_host
-from avpdn_stream.video.synthetic import synthetic_frames
-from tests.clips import LOW_DELAY, write_clip
+from avpdn_stream.video.synthetic import RATE, synthetic_frames
 
 FRAMES, BITS = 100, 7
 CELL = 1 / 40  # of the frame's width; the cells start at the bottom left corner
@@ -12,12 +13,18 @@ CELL = 1 / 40  # of the frame's width; the cells start at the bottom left corner
 
 def numbered_clip(width, height, megabits):
     def make(path):
-        pictures, cell = list(synthetic_frames(width, height, FRAMES, grain=8)), int(CELL * width)
-        for number, pixels in enumerate(pictures):
-            for bit in range(BITS):
-                pixels[-cell:, bit * cell : (bit + 1) * cell] = 255 * (number >> bit & 1)
-        rate = {"maxrate": f"{megabits}M", "bufsize": f"{megabits / 2}M", "g": "25"}
-        write_clip(path, pictures=pictures, matrix="bt709", options=LOW_DELAY | rate)
+        options = {"preset": "veryfast", "tune": "zerolatency", "crf": "18", "g": "25"}
+        options |= {"maxrate": f"{megabits}M", "bufsize": f"{megabits / 2}M", "threads": "1"}
+        with av.open(path, "w") as container:
+            stream, cell = container.add_stream("libx264", RATE, options), int(CELL * width)
+            stream.width, stream.height, stream.codec_context.colorspace = width, height, 1
+            for number, pixels in enumerate(synthetic_frames(width, height, FRAMES, grain=8)):
+                for bit in range(BITS):
+                    pixels[-cell:, bit * cell : (bit + 1) * cell] = 255 * (number >> bit & 1)
+                frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
+                frame = frame.reformat(format="yuv420p", dst_colorspace="itu709")
+                container.mux(stream.encode(frame))
+            container.mux(stream.encode())
 
     return cached("numbered.mp4", (width, height, megabits), make)
 

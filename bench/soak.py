@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from avpdn_stream.benchmark.timing import describe_machine
+from bench.command import run_file, started, wait_for
 from bench.numbered import numbered_clip
-from tests.command import run_file, started, wait_for
-from tests.rtsp_server import Camera, RtspServer, free_port
+from bench.rtsp_server import Camera, RtspServer, free_port
 
 OUTAGES = 20
 OUTAGE_S = (1, 2, 5, 12, 4)  # in turn

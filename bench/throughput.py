@@ -11,7 +11,7 @@ import av
 from avpdn_stream import Detector, Pipeline, Settings
 from avpdn_stream.benchmark.material import recording
 from avpdn_stream.benchmark.timing import Spread, describe_machine, rate, time_run
-from tests.command import COMMAND
+from bench.command import COMMAND
 
 
 def command(name, source, *flags):

@@ -3,31 +3,13 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-COMMAND = [sys.executable, "-m", "avpdn_stream"]
+from bench.command import COMMAND, avpdn, run_file, started, wait_for
 
-
-def avpdn(*arguments, **options):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, **options
-    )
-
-
-@contextmanager
-def started(*arguments, **options):
-    options = {"stderr": subprocess.PIPE, "text": True} | options
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+__all__ = ["COMMAND", "avpdn", "run_file", "started", "wait_for"]
 
 
 def program(name):
@@ -49,16 +31,3 @@ def records(path):
 
 def lines_in(path):
     return Path(path).read_bytes().count(b"\n") if Path(path).exists() else 0
-
-
-def run_file(path):
-    return json.loads(Path(path).with_suffix(".run.json").read_text())
-
-
-def wait_for(condition, seconds=60):
-    """The limit only ends a hang. Speed is measured in bench/."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return value
