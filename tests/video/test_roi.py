@@ -11,6 +11,7 @@ from avpdn_stream.video.roi import AreaChooser, area_of_still
 from avpdn_stream.video.synthetic import picture_area
 from tests.clips import write_clip
 from tests.marker import assert_on_marker, marker_pipeline, screen
+from tests.screens import AREA, SCREENS, Screen, room, tissue
 
 SIZE = (640, 360)
 TRUE_AREA = picture_area(*SIZE)
@@ -42,6 +43,50 @@ def test_picture_beside_furniture(furnish):
     assert_near(area_of_still(Still(furnish(plain()))))
 
 
+@pytest.mark.parametrize("name", SCREENS)
+def test_panels_and_insets_stay_out_of_the_area(name):
+    frames = [SCREENS[name].draw(index)[0] for index in range(0, 48, 8)]
+    assert_near(area_of_still(Still(frames[0])), AREA)
+    for area in follow(frames, preview=frames):
+        assert_near(area, AREA)
+
+
+def shaded(picture, dark_from):
+    light = np.clip((dark_from - np.linspace(0, 1, picture.shape[1])) * 5, 0, 1)
+    return (picture * light[:, None]).astype(np.uint8)
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_still_keeps_its_dark_half(turns):
+    pixels = np.rot90(shaded(tissue(0)[:, :200], 0.55), turns).copy()
+    assert area_of_still(Still(pixels)) == (0, 0, *pixels.shape[1::-1])
+
+
+def test_a_dark_half_beside_a_panel_does_not_bring_the_panel_in():
+    pixels, _ = Screen().draw(0, shaded(tissue(0), 0.55)[:, ::-1])
+    area = area_of_still(Still(pixels))
+    assert AREA.x1 - 60 <= area.x1 <= AREA.x1
+    assert abs(area.x2 - AREA.x2) <= 6
+
+
+def on_wallpaper(index):
+    """No single frame tells this blurred pink panel from the picture that it surrounds."""
+    scope = Screen(opening="round")
+    pixels = np.array(Image.fromarray(room()[..., ::-1]).resize(SIZE))
+    pixels[scope.field] = scope.draw(index, np.rot90(tissue(index), index // 8))[0][scope.field]
+    return pixels
+
+
+def test_in_video_the_picture_is_what_moves():
+    frames = [on_wallpaper(index) for index in range(0, 64, 8)]
+    assert area_of_still(Still(frames[0])).x1 < 100
+    assert_near(follow(frames[:1], preview=frames)[0], AREA)
+    live = follow([frame for frame in frames * 2 for _ in range(15)] + frames[-1:] * 600)
+    assert_near(live[130], AREA)
+    assert len(set(live[240:])) == 1  # A frozen picture does not bring the panel back.
+    assert_near(live[-1], AREA)
+
+
 def test_banner_above_the_picture():
     banner = np.full((40, 640, 3), (20, 60, 160), np.uint8)
     area = area_of_still(Still(np.concatenate([banner, plain()])))
@@ -53,8 +98,9 @@ def test_no_furniture_or_no_picture_gives_the_whole_frame(pixels):
     assert area_of_still(Still(pixels)) == (0, 0, *pixels.shape[1::-1])
 
 
-def follow(pictures):
+def follow(pictures, preview=()):
     chooser = AreaChooser("auto", stills=False)
+    chooser.preview(map(Still, preview))
     return [chooser.area_of(Still(pixels)) for pixels in pictures]
 
 
