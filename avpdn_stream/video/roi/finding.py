@@ -34,9 +34,13 @@ class Finding(NamedTuple):
     region: Mask  # The pixels of the thumbnail that show the picture.
 
 
+def thumbnail_size(width: int, height: int) -> tuple[int, int]:
+    scale = THUMBNAIL_SIDE / max(width, height)
+    return max(2, round(width * scale)), max(2, round(height * scale))
+
+
 def thumbnail_of(picture: Picture) -> Planes:
-    scale = THUMBNAIL_SIDE / max(picture.width, picture.height)
-    size = (max(2, round(side * scale)) for side in (picture.width, picture.height))
+    size = thumbnail_size(picture.width, picture.height)
     pixels = on_host(picture.crop_and_resize(whole(picture), *size))
     return np.ascontiguousarray(pixels.transpose(2, 0, 1))
 
@@ -231,7 +235,7 @@ def _without_insets(region: Mask, steps: Mask) -> Mask:
             rest = region.copy()
             rest[inset] = False
             box = _box_of(rest)
-            region = rest if 1 / WIDEST < box.height / box.width else region
+            region = rest if box.width < WIDEST * box.height else region
     return region
 
 
