@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 from avpdn_stream.core.boxes import Box
 from avpdn_stream.core.records import Result, iso
@@ -25,6 +25,16 @@ class Sighting:
     box: Box  # The box on the best frame.
     start_wall_time: datetime | None = None
     end_wall_time: datetime | None = None
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        """Reads a line of `--events`."""
+        fields = {name: record[name] for name in cls.__slots__ if name in record}
+        for name in fields.keys() & {"start_wall_time", "end_wall_time"}:
+            fields[name] = datetime.fromisoformat(fields[name])
+        x1, y1, x2, y2 = record["xyxy"]
+        box = Box((x1, y1, x2, y2), record["score"], record["label"], record["track_id"], True)
+        return cls(**fields, box=box)
 
     def record(self) -> dict[str, Any]:
         """Returns the sighting as it is written to `--events`."""

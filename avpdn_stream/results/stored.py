@@ -13,15 +13,23 @@ from avpdn_stream.video.pictures.still import list_images
 log = logging.getLogger(__name__)
 
 
+def status_of(results: Path, run: RunFile | None) -> str:
+    """Returns the run file's status, or `unknown`, `cut short` or `edited since the run`."""
+    if run is None:
+        return "unknown"
+    if run.status not in ("complete", "damaged") or (size := results.stat().st_size) == run.bytes:
+        return run.status
+    return "cut short" if size < run.bytes else "edited since the run"
+
+
 class StoredResults:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, quiet: bool = False) -> None:
+        """Unless `quiet`, it warns of results that are not complete."""
         path.stat()
         self.path, self.run = path, RunFile.beside(path)
         self.sources = self.run.sources if self.run else []
-        self.status: str = self.run.status if self.run else "unknown"
-        if self.run and self.status == "complete" and path.stat().st_size != self.run.bytes:
-            self.status = "edited since the run"
-        if self.run and self.status != "complete":
+        self.status = status_of(path, self.run)
+        if self.run and self.status != "complete" and not quiet:
             log.warning("%s: its status is %s", path, self.status)
 
     def __iter__(self) -> Iterator[Result]:
@@ -32,8 +40,8 @@ class StoredResults:
                 try:
                     result = Result.from_record(json.loads(line))
                 except (ValueError, KeyError, TypeError, AttributeError) as error:
-                    if self.status == "running" and not line.endswith("\n"):
-                        return  # The run is still writing this line.
+                    if self.status in ("running", "cut short") and not line.endswith("\n"):
+                        return  # The status already says that the records stop early.
                     cause = f"no {error}" if isinstance(error, KeyError) else one_line(error)
                     message = f"{self.path}, line {number}: not a record of a frame: {cause}"
                     raise AvpdnError(message) from error

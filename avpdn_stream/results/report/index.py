@@ -10,14 +10,18 @@ from avpdn_stream.core.files import check_outputs
 from avpdn_stream.results.report.page import write_page
 from avpdn_stream.results.report.recording import write_report
 from avpdn_stream.results.stored import StoredResults
-from avpdn_stream.results.study import read_batch
+from avpdn_stream.results.study import open_study
 
 
 def write_batch_report(
     folder: Path, archive: Path | None, *, pictures: bool, overwrite: bool
 ) -> Iterator[None]:
     """Yields after each recording. `archive` is where the recordings are, if they have moved."""
-    rows, index, failures = read_batch(folder), folder / "index.html", []
+    index, failures = folder / "index.html", []
+    rows = [
+        (each.row | {"status": each.status}, each.results and each.results.relative_to(folder))
+        for each in open_study(folder).recordings
+    ]
     pages = [folder / path.with_suffix(".html") for _, path in rows if path]
     check_outputs([index, *pages], overwrite=overwrite)
     listed = []
