@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from avpdn_stream.cli.judge import review
 from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.cli.terminal import progress_bar
@@ -82,4 +83,4 @@ def annotate(
     log.info("wrote %d frames to %s", frames, out)
 
 
-COMMANDS = [report, annotate]
+COMMANDS = [report, annotate, review]

@@ -1,0 +1,1 @@
+"""The local page on which a doctor judges sightings."""
