@@ -144,7 +144,7 @@ function highlight(item) {
     $(each?.id)?.setAttribute("aria-current", on);
     $(`tick-${each?.id}`)?.classList.toggle("current", on);
   }
-  $(item?.id)?.scrollIntoView({ block: "nearest" });
+  if (item !== current) $(item?.id)?.scrollIntoView({ block: "center" });
   current = item ?? null;
 }
 
@@ -169,8 +169,12 @@ function itemsOn(frame) {
 }
 
 function boxes(frame) {
-  const drawn = itemsOn(frame).filter(() => boxesShown).map(([item, xyxy]) => ({
-    xyxy, colour: COLOURS[item.state], dashed: item.state === "rejected", text: verdictText(item),
+  const found = boxesShown ? itemsOn(frame) : [];
+  const drawn = found.map(([item, xyxy]) => ({
+    xyxy,
+    colour: COLOURS[item.state],
+    dashed: item.state === "rejected",
+    text: verdictText(item) + (found.length > 1 && item === current && !draft ? " (selected)" : ""),
   }));
   return draft ? [...drawn, { xyxy: draft, colour: "#fff", dashed: true, text: "Missed polyp" }] : drawn;
 }
