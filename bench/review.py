@@ -15,10 +15,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from avpdn_stream.benchmark.machine import describe_machine
 from playwright.sync_api import sync_playwright
 
 from avpdn_stream.benchmark.material import recording
+from avpdn_stream.benchmark.timing import describe_machine
 from avpdn_stream.core.boxes import Box, Rect
 from avpdn_stream.core.files import fingerprint
 from avpdn_stream.core.records import Result
