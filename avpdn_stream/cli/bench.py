@@ -72,9 +72,11 @@ def bench(source: str | None, out: Path | None, overwrite: bool | None, **option
         check_outputs([path], overwrite=bool(overwrite))
     planned = {name: options.pop(name) for name in Plan.__dataclass_fields__ if name in options}
     plan = Plan(source=Path(source) if source else None, **planned)
+    replacing = any(path.exists() for path in files)  # Then no figure is saved before the last.
     for report in measure(plan, Settings(**given(options))):
-        if files:
+        if files and not replacing:
             reporting.write_json(files[0], report)
     click.echo(reporting.as_json(report) if str(out) == "-" else reporting.as_table(report))
     if files:
         reporting.write_plot(files[1], report)
+        reporting.write_json(files[0], report)

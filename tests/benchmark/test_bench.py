@@ -1,19 +1,23 @@
 """That the benchmark measures, and says what it measured. No speed is asserted."""
 
 import json
+import re
 from itertools import islice
 from threading import Event
 from unittest import mock
 
 import pytest
+from click.testing import CliRunner
 
 from avpdn_stream import AvpdnError, Settings
 from avpdn_stream.benchmark import doctor, measuring, reporting, timing
 from avpdn_stream.benchmark.material import recording
 from avpdn_stream.benchmark.video import Replay
+from avpdn_stream.cli.bench import bench
 from avpdn_stream.core import devices
 from avpdn_stream.video.sources import decoder_choice
 from avpdn_stream.video.sources.file import VideoFile
+from bench import ROOT
 from tests.command import avpdn
 
 QUICK = ("--seconds", 0.1, "--repeats", 2)
@@ -94,3 +98,30 @@ def test_on_python_3_15_dali_and_ray_are_named_as_missing(clip, monkeypatch):
     monkeypatch.setattr(decoder_choice, "passes_once", mock.Mock())
     source = decoder_choice.choose_decoder(VideoFile(clip), "auto", "cuda:0")
     assert (source.decoder, source.fallbacks) == ("nvdec", [f"dali: {lines[0].text}"])
+
+
+def test_an_old_report_outlives_a_benchmark_that_fails(tmp_path, monkeypatch):
+    def failing(plan, settings):
+        yield {"complete": False}
+        raise AvpdnError("the card is lost")
+
+    monkeypatch.setattr(measuring, "measure", failing)
+    monkeypatch.setattr("signal.signal", mock.Mock())
+    (tmp_path / "bench.json").write_text("old")
+    done = CliRunner().invoke(bench, ["--out", str(tmp_path), "--overwrite"])
+    assert "card is lost" in str(done.exception)
+    assert (tmp_path / "bench.json").read_text() == "old"
+
+
+def test_the_host_script_writes_a_box_for_every_frame_and_disowns_the_gpu():
+    from bench import host
+
+    done = CliRunner().invoke(host.main, ["--frames", "803", "--repeats", "1"])
+    assert done.exit_code == 0, done.output
+    assert "No GPU figure" in done.output and "files: 8" in done.output
+
+
+def test_the_scripts_import_nothing_from_the_tests():
+    scripts = list(ROOT.glob("bench/*.py"))
+    assert scripts
+    assert not [p for p in scripts if re.search(r"^\s*(from|import) tests\b", p.read_text(), re.M)]

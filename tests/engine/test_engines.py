@@ -34,20 +34,23 @@ def test_openvino_agrees_with_eager(shipped, precision):
         assert agreement.distance(found, wanted) < 1e-3
 
 
+@pytest.fixture(scope="module")
+def int8(shipped):
+    return OpenVinoEngine(shipped, "int8")
+
+
 SHIFTS = {"right": [0.04, 0, 0.04, 0, 0], "up": [0, -0.04, 0, -0.04, 0]}
 
 
 @pytest.mark.parametrize("fault", [*SHIFTS, "swapped", "stale", "nan", "zero"])
-def test_the_check_catches_a_fault_under_int8s_noise(shipped, fault):
-    engine = OpenVinoEngine(shipped, "int8")
-
+def test_the_check_catches_a_fault_under_int8s_noise(shipped, int8, reference, fault):
     def faulty(pictures):
         if fault == "swapped":
             pictures = [picture[..., ::-1].copy() for picture in pictures]
         seen.extend(pictures)
-        detections = engine(seen[:1] if fault == "stale" else pictures).detections
+        detections = int8(seen[:1] if fault == "stale" else pictures).detections
         scale = {"nan": np.nan, "zero": 0}.get(fault, 1)
-        return Outputs(detections * scale + SHIFTS.get(fault, 0), engine(pictures).scene)
+        return Outputs(detections * scale + SHIFTS.get(fault, 0), int8(pictures).scene)
 
     seen, faulty.precision, faulty.batch_size = [], "int8", 1
     cause = "shifted by 4%" if fault in SHIFTS else "red and blue" if fault == "swapped" else None

@@ -181,9 +181,9 @@ def choose_on_fake_card(shipped, outputs, device="auto"):
         return choice.choose_engine(shipped, device=device, engine="auto", precision="auto")
 
 
-def test_auto_falls_back_and_says_why(shipped, tmp_path, monkeypatch):
+def test_auto_falls_back_and_says_why(shipped, reference, tmp_path, monkeypatch):
     monkeypatch.setenv("AVPDN_CACHE", str(tmp_path))
-    right = EagerEngine.load(shipped, "cpu")
+    right = reference
 
     def wrong(pictures):
         return (outputs := right(pictures))._replace(detections=outputs.detections * 0)

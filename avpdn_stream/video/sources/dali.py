@@ -5,6 +5,7 @@ reads the packets first, without decoding them: that vouches for the file and gi
 A long file is cut at keyframes into pieces, which several of the card's decoders read in turn.
 """
 
+import math
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -168,7 +169,10 @@ class DaliFile(VideoFile):
 
         listing = link.with_name(f"from-{pieces[0].start}.txt")
         listing.write_text("".join(f"{link} 0 {p.start} {p.stop}\n" for p in pieces))
-        reader = Pipeline(1, 1, self.device.index, prefetch_queue_depth=depth)
+        # The reader wraps round for ever, and closing it waits for every block that was asked for.
+        blocks = math.inf if self.endless else sum(len(p[:: self._length]) for p in pieces)
+        reader = Pipeline(1, 1, self.device.index, prefetch_queue_depth=min(depth, blocks))
+        reader.unscheduled = blocks - depth
         with reader:
             video, _, numbers = fn.experimental.readers.video(
                 device="cpu" if self.device.type == "cpu" else "gpu",
@@ -187,7 +191,9 @@ class DaliFile(VideoFile):
         stream = None if self.device.type == "cpu" else torch.cuda.default_stream(self.device)
         for start in piece[:: self._length]:
             video, numbers = reader.outputs(stream)
-            reader.schedule_run()
+            if reader.unscheduled > 0:
+                reader.unscheduled -= 1
+                reader.schedule_run()
             rgb = torch.from_dlpack(video[0])[: piece.stop - start]
             if rgb.shape[1:] != self._shape:
                 raise UnsuitableError("it gives frames of another size")
