@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from avpdn_stream.core.sightings import Sighting
     from avpdn_stream.detector import Detector
     from avpdn_stream.pipeline import Pipeline
+    from avpdn_stream.results.table import read_boxes
     from avpdn_stream.settings import ModelSettings, Settings
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "Result",
     "Settings",
     "Sighting",
+    "read_boxes",
 ]
 
 # Imported on first use, so that `--help` is quick and the model needs no video library.
@@ -33,6 +35,7 @@ _MODULE_OF = {
     "Result": "core.records",
     "Settings": "settings",
     "Sighting": "core.sightings",
+    "read_boxes": "results.table",
 }
 
 if not TYPE_CHECKING:

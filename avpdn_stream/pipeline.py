@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.core.run_file import RunFile, SettingsEntry, Status, WeightsEntry
 from avpdn_stream.core.sightings import Sighting
 from avpdn_stream.core.urls import RtspUrl, is_url
-from avpdn_stream.detector import Detector, detect, prepare
+from avpdn_stream.detector import Detector, as_picture, detect, prepare
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.annotated import AnnotatedVideo
 from avpdn_stream.sinks.base import Callbacks, Run, Sink
@@ -31,7 +32,9 @@ from avpdn_stream.stream.stages import Stage, StagePlan
 from avpdn_stream.video.roi import AreaChooser
 from avpdn_stream.video.sources.base import Source
 from avpdn_stream.video.sources.decoder_choice import choose_decoder
-from avpdn_stream.video.sources.opening import name_sources, open_source
+from avpdn_stream.video.sources.opening import open_sources
+from avpdn_stream.video.sources.own_frames import OwnFrames
+from avpdn_stream.video.sources.segments import Segments
 
 # Sinks open in this order and close in reverse. Servers come first, so that a port in use leaves
 # no file behind. The results come next, so that their run file records any other sink's failure.
@@ -44,6 +47,7 @@ log = logging.getLogger(__name__)
 class Pipeline:
     """One run over one or more sources. Iterate over it, or call `run`.
 
+    A source is a path, a URL, or an iterable of images or of pairs of (time_s, image).
     Making one checks the sources and outputs and loads the model; no output is touched until it
     runs. Stages, sinks and `on_sighting` are called in the iterating thread. A sink that is also a
     context manager is entered and left with the run.
@@ -51,7 +55,7 @@ class Pipeline:
 
     def __init__(
         self,
-        *sources: str | Path | Source,
+        *sources: str | Path | Source | Iterable[Any],
         settings: Settings | None = None,
         detector: Detector | None = None,
         before_tracking: Sequence[Stage] = (),
@@ -62,12 +66,13 @@ class Pipeline:
     ) -> None:
         settings = settings or (detector.settings if detector else Settings())
         settings = detector.adopt(settings) if detector else settings
-        opened = {
-            name: open_source(name, place, settings)
-            for name, place in name_sources(sources).items()
-        }
-        if settings.fps and not any(each.takes_fps for each in opened.values()):
-            raise UsageError("--fps is for a folder of images; a video has its own times")
+        opened = open_sources(
+            [
+                each if isinstance(each, str | PathLike | Source) else _own_frames(each, settings)
+                for each in sources
+            ],
+            settings,
+        )
         self._planned = planned_files(settings, opened)
         inputs = [find_weights(settings.weights), *(p for s in opened.values() for p in s.files)]
         check_outputs(self._planned, inputs, overwrite=settings.overwrite)
@@ -89,12 +94,16 @@ class Pipeline:
             before_tracking=before_tracking,
             after_tracking=stages,
         )
+        device = detector.engine.device
         self._feeds = [
-            Feed(name, choose_decoder(source, settings.decoder, detector.engine.device))
-            for name, source in opened.items()
+            Feed(name, s if s.software_only else choose_decoder(s, settings.decoder, device))
+            for name, s in opened.items()
         ]
         self.status: Status = "running"
         self.notes: dict[str, Any] = {}  # They are stored in the run file.
+        for source in opened.values():
+            if isinstance(source, Segments):
+                self.notes["segments"] = [str(path.absolute()) for path in source.files]
         self.urls: dict[str, str] = {}  # Of the "view" and the "metrics", once they are served.
         self._callbacks, self._pixels = Callbacks(sinks, on_sighting), pixels
         self._started = self._stopping = False
@@ -236,6 +245,14 @@ class Pipeline:
             keeps_weak_boxes=self._plan.keeps_weak_boxes,
             notes=self.notes,
         )
+
+
+def _own_frames(frames: Iterable[Any], settings: Settings) -> Source:
+    if not isinstance(frames, Iterable):
+        raise UsageError(
+            f"a source must be a path, a URL or an iterable of frames, not {type(frames)}"
+        )
+    return OwnFrames(frames, settings.fps, as_picture)
 
 
 def _flush(stages: Sequence[Stage]) -> None:

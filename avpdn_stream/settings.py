@@ -196,7 +196,13 @@ class Settings(ModelSettings):
         None,
         "decode.fps",
         _number("RATE", 0.001, 10000),
-        "Read a folder's images as the frames of one video, at this rate.",
+        "Read a folder's images, or other frames without times, as one video at this rate.",
+    )
+    join: bool = _setting(
+        False,
+        "decode.join",
+        SWITCH,
+        "Read the files, or a folder's videos, as the segments of one recording.",
     )
     start: float | str | None = _setting(
         None, "decode.start", TIME, "Begin at this time. Frames keep their numbers and times."
@@ -209,13 +215,33 @@ class Settings(ModelSettings):
         "auto", "decode.decoder", _choice(("auto", "dali", "nvdec", "pyav")), "The video decoder."
     )
     rtsp_transport: str = _setting(
-        "tcp", "decode.rtsp_transport", _choice(("tcp", "udp")), "How live feeds are received."
+        "tcp", "decode.rtsp_transport", _choice(("tcp", "udp")), "How RTSP feeds are received."
     )
     ca_file: str | Path | None = _setting(
         None,
         "decode.ca_file",
         _place("FILE.pem"),
         "Trust this certificate for encrypted feeds: a camera's own, or that of its authority.",
+    )
+    capture_size: str = _setting(
+        "auto",
+        "decode.capture_size",
+        _choice(("auto",), r"\d+x\d+", "WIDTHxHEIGHT"),
+        "A capture card's frame size. auto is the largest fluent one up to full HD.",
+    )
+    capture_rate: float | None = _setting(
+        None,
+        "decode.capture_rate",
+        _number("RATE", 1, 1000),
+        "A capture card's frames per second. By default, the highest up to 30.",
+    )
+    capture_format: str = _setting(
+        "auto",
+        "decode.capture_format",
+        _choice(
+            ("auto", "yuv420p", "nv12", "yuyv422", "uyvy422", "rgb24", "bgr24", "mjpeg", "h264")
+        ),
+        "A capture card's pixel format. auto prefers an uncompressed one.",
     )
     threshold: float | None = _setting(
         None,

@@ -10,10 +10,10 @@ import pytest
 import torch
 from PIL import Image
 
-from avpdn_stream import AvpdnError, Detector, Pipeline, Settings
+from avpdn_stream import AvpdnError, Detector, Pipeline, Settings, read_boxes
 from avpdn_stream.settings import ABOUT
 from tests.command import records, run_file
-from tests.marker import marker_box, marker_detector, marker_pipeline, screen
+from tests.marker import assert_on_marker, marker_box, marker_detector, marker_pipeline, screen
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -70,6 +70,34 @@ def test_a_box_dropped_before_tracking_gives_no_sighting(clip):
     assert sightings == []
     marker_pipeline(clip, stages=[drop], on_sighting=sightings.append).run()
     assert len(sightings) == 1
+
+
+def test_tensors_are_tracked():
+    frames = torch.from_numpy(np.stack([screen(index) for index in range(12)])).permute(0, 3, 1, 2)
+    results = list(marker_pipeline(frames, fps=25))
+    assert_on_marker(results)
+    assert results[-1].boxes[0].confirmed
+
+
+def test_a_result_draws_itself_and_shows_in_a_notebook():
+    result = marker_detector().examine(screen(3))
+    changed = np.argwhere((np.asarray(result.draw()) != screen(3)).any(2))
+    x1, y1, x2, y2 = marker_box(3)
+    assert (changed.min(0) < (y1, x1)).all()
+    assert (changed.max(0) > (y2, x2)).all()
+    np.testing.assert_array_equal(result.pixels(), screen(3))
+    assert Image.open(io.BytesIO(result._repr_jpeg_())).size == (320, 180)
+    assert result.without_pixels()._repr_jpeg_() is None
+
+
+def test_stored_results_load_as_a_table(clip, tmp_path):
+    results = list(marker_pipeline(clip, out=tmp_path / "a.jsonl"))
+    table = read_boxes(tmp_path / "a.jsonl")
+    assert table[["x1", "y1", "x2", "y2"]].values.tolist() == [[*r.boxes[0].xyxy] for r in results]
+    assert table[table.confirmed].track_id.nunique() == 1
+    assert table.file.isna().all()
+    empty = read_boxes(tmp_path / "a.jsonl", threshold=0.95)
+    assert (len(empty), list(empty.dtypes)) == (0, list(table.dtypes))
 
 
 def test_a_stage_changes_what_sinks_and_files_get(clip, tmp_path):

@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 def run(
     sources: tuple[str, ...], synthetic: bool, pipeline_file: Path | None, **flags: Any
 ) -> None:
-    """Find polyps in video files, folders of images or rtsp:// feeds.
+    """Find polyps in recordings or live feeds.
+
+    SOURCE is a video or DICOM file, a folder of images, - for standard input, a capture card such
+    as /dev/video0, or an rtsp://, srt://, udp://, rtmp:// or http:// URL.
 
     Exit status: 0 complete; 1 failed; 2 wrong usage; 3 the source was damaged, and every readable
     frame was written; 128+N after signal N on a file.

@@ -3,13 +3,14 @@
 import re
 
 STREAM_SCHEMES = "rtsps?|rtmps?|https?|srt|udp"
-_IN_URL = r"[^\s'\"]*"
+_IN_URL = r"(?:(?![:;,] )[^\s'\"])*"
 # A URL may have lost a slash to `Path`, or its scheme to a slip of the hand.
 _SECRETS = (
     (re.compile(r"(\w:/+)[^\s/:]*:(?:(?!://).)*@"), r"\1"),
     (re.compile(rf"\b((?:{STREAM_SCHEMES}):/+)\S*@", re.IGNORECASE), r"\1"),
     (re.compile(r"[^\s:/\\'\"(=]+:[^\s/\\]*@"), "...@"),
     (re.compile(rf"\b((?:rtsps?|rtmps?|srt|udp):/[^\s?]*\?){_IN_URL}", re.IGNORECASE), r"\1..."),
+    (re.compile(rf"\b(rtmps?:/+[^\s/]+/[^\s/]+/){_IN_URL}", re.IGNORECASE), r"\1..."),
     (re.compile(rf"(\w:/\S*?(?:pass|pw|secret|auth)\w*=){_IN_URL}", re.IGNORECASE), r"\1..."),
 )
 

@@ -1,12 +1,16 @@
 """The record that carries a frame through a run, and that is written as one JSON line."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from avpdn_stream.core.boxes import Box, Pixels, Rect
 from avpdn_stream.core.picture import AnyPixels, NoPicture, Picture, on_host, whole
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 type Scene = Literal["inside", "outside", "blank"]
 
@@ -83,6 +87,27 @@ class Result:
     def pixels(self) -> Pixels:
         """The whole upright frame as uint8 RGB, [height, width, 3]."""
         return on_host(self.picture.crop_and_resize(whole(self.picture), self.width, self.height))
+
+    def draw(self) -> "Image":
+        """The frame with its boxes. A confirmed one is green and has its track's number."""
+        from PIL import Image, ImageDraw
+
+        pen = ImageDraw.Draw(image := Image.fromarray(self.pixels()))
+        line = max(2, self.height // 300)
+        for box in reversed(self.boxes):
+            (x1, y1, x2, y2), colour = box.xyxy, "lime" if box.confirmed else "cyan"
+            pen.rectangle((x1 - line, y1 - line, x2 + line, y2 + line), None, colour, line)
+            text = f"{box.label} {box.score:.2f}" + f" #{box.track_id}" * box.confirmed
+            corner = x1, y1 - 11 * line if y1 > 11 * line else y2 + 2 * line
+            pen.text(corner, text, colour, font_size=8 * line, stroke_width=1, stroke_fill="black")
+        return image
+
+    def _repr_jpeg_(self) -> bytes | None:
+        """A notebook shows this. A result without pixels shows as text."""
+        if isinstance(self.picture, NoPicture):
+            return None
+        self.draw().save(file := io.BytesIO(), "JPEG", quality=90)
+        return file.getvalue()
 
     def above(self, threshold: float) -> "Result":
         """With only the boxes that score at least that."""

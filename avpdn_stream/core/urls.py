@@ -1,8 +1,9 @@
-"""RTSP URLs, whose secrets must reach the server and nothing else."""
+"""URLs of streams, whose secrets must reach the server and nothing else."""
 
 import os
 import re
 from dataclasses import dataclass, field
+from typing import ClassVar, Self
 from urllib.parse import quote, urlsplit
 
 from avpdn_stream.core.errors import STREAM_SCHEMES, UsageError
@@ -18,17 +19,34 @@ def is_url(text: str) -> bool:
 
 
 @dataclass(frozen=True)
-class RtspUrl:
-    shown: str  # It has no user, password or query.
+class StreamUrl:
+    schemes: ClassVar[tuple[str, ...]] = (
+        "rtsp",
+        "rtsps",
+        "srt",
+        "udp",
+        "rtmp",
+        "rtmps",
+        "http",
+        "https",
+    )
+
+    shown: str  # It has no user, password, query or stream key.
     secret: str = field(repr=False)
 
+    @property
+    def scheme(self) -> str:
+        return self.shown.partition(":")[0]
+
     @classmethod
-    def parse(cls, text: str) -> "RtspUrl":
+    def parse(cls, text: str) -> Self:
         """`${NAME}` stands for that environment variable. No error repeats any of the URL."""
         if whole := _VARIABLE.fullmatch(text):
             text = _from_environment(whole)
-        if not text.lower().startswith(("rtsp://", "rtsps://")):
-            raise UsageError("a URL must start with rtsp:// or rtsps://, after any NAME=")
+        if not text.lower().startswith(starts := tuple(f"{each}://" for each in cls.schemes)):
+            raise UsageError(
+                f"a URL must start with {', '.join(starts[:-1])} or {starts[-1]}, after any NAME="
+            )
         shown = _without_secrets(text)
         if shown is None:
             raise UsageError(
@@ -39,6 +57,12 @@ class RtspUrl:
         return cls(shown, _expanded(text))
 
 
+class RtspUrl(StreamUrl):
+    """Annotated video can be published only to these."""
+
+    schemes = ("rtsp", "rtsps")
+
+
 def _expanded(text: str) -> str:
     """Values are percent-encoded in the user, the password and the query, and nowhere else."""
 
@@ -47,7 +71,7 @@ def _expanded(text: str) -> str:
             return _VARIABLE.sub(_from_environment, part)
         return _VARIABLE.sub(lambda match: quote(_from_environment(match), safe), part)
 
-    parts = urlsplit(text)
+    parts = urlsplit(text, allow_fragments=False)
     credentials, at, host = parts.netloc.rpartition("@")
     netloc = expand(credentials, "" if ":" in credentials else ":") + at + expand(host)
     return parts._replace(
@@ -63,11 +87,14 @@ def _without_secrets(text: str) -> str | None:
     except ValueError:
         return None
     # A later @ means that a bare / ? or # has cut the password short, and part of it would show.
-    if not parts.hostname or "@" in parts.path + parts.fragment + parts.query * (
+    listens = parts.scheme in ("udp", "srt")  # With no host, that is on every interface.
+    if not (parts.hostname or listens) or "@" in parts.path + parts.fragment + parts.query * (
         "@" not in parts.netloc
     ):
         return None
     path = _SECRET_IN_PATH.sub(r"\1=...", parts.path)
+    if parts.scheme.startswith("rtmp"):  # The stream key follows the application's name.
+        path = re.sub(r"^(/[^/]+/).+", r"\1...", path)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}"
 
 

@@ -19,6 +19,7 @@ from avpdn_stream.video.decode.ffmpeg import (
     listen_to_errors,
 )
 from avpdn_stream.video.decode.loss import watch_for_loss
+from avpdn_stream.video.decode.streams import CHUNK, Media, Reader
 
 _TEXT_AS_VIDEO = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg draws these as ANSI art.
 _MAX_FAILURES = 100  # After this many in a row, the rest of a file counts as unreadable.
@@ -26,7 +27,7 @@ _MAX_FAILURES = 100  # After this many in a row, the rest of a file counts as un
 
 @dataclass(frozen=True)
 class OpenVideo:
-    path: Path
+    media: Media
     container: InputContainer
     stream: av.VideoStream
     early_faults: list[str]  # FFmpeg met these as it read ahead to open the file.
@@ -40,7 +41,7 @@ class OpenVideo:
     def packets(self, damaged: Callable[[str], None]) -> Iterator[Packet]:
         """Every packet that has data. `damaged` is told of each fault, and reading goes on."""
         container, stream = self.container, self.stream
-        packets, failures, watch = container.demux(stream), 0, watch_for_loss(self.path, stream)
+        packets, failures, watch = container.demux(stream), 0, watch_for_loss(self.media, stream)
         for fault in self.early_faults:
             damaged(fault)
         while failures < _MAX_FAILURES:
@@ -70,13 +71,14 @@ def _faults(log: list[tuple[int, str, str]], container: InputContainer) -> list[
     return [message.strip() for level, _, message in own if level <= av.logging.ERROR]
 
 
-def open_video(path: Path, hwaccel: HWAccel | None = None) -> OpenVideo:
+def open_video(path: Media, hwaccel: HWAccel | None = None) -> OpenVideo:
     listen_to_errors()
     options = {"protocol_whitelist": "file", "pattern_type": "none", **DECODER_OPTIONS}
     options["format_whitelist"] = SELF_CONTAINED
+    file = path if isinstance(path, Path) else Reader(path, seekable=path.seekable)
     with av.logging.Capture() as log:
         try:
-            container = av.open(path, options=options, hwaccel=hwaccel)
+            container = av.open(file, "r", options=options, buffer_size=CHUNK, hwaccel=hwaccel)
         except (av.FFmpegError, OSError) as error:
             if any("moov atom not found" in message for *_, message in log) and _is_mp4(path):
                 cause = "this MP4 has no index (moov atom), as when a recording was not finished"
@@ -101,12 +103,12 @@ def open_video(path: Path, hwaccel: HWAccel | None = None) -> OpenVideo:
     return OpenVideo(path, container, stream, early_faults)
 
 
-def _is_mp4(path: Path) -> bool:
+def _is_mp4(path: Media) -> bool:
     with path.open("rb") as file:
         return file.read(8).endswith(b"ftyp")
 
 
-def _main_stream(container: InputContainer, path: Path) -> av.VideoStream:
+def _main_stream(container: InputContainer, path: Media) -> av.VideoStream:
     if container.format.name in _TEXT_AS_VIDEO:
         raise SourceError(f"{path}: not a video file")
     cover_art = av.stream.Disposition.attached_pic

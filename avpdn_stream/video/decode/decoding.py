@@ -95,7 +95,7 @@ class Decoding:
 
     def _decode_without_threads(self, packets: list[Packet]) -> Iterator[av.VideoFrame]:
         """With frame threads, a fault in the last packets silently ends the video before them."""
-        with open_video(self.video.path) as video:
+        with open_video(self.video.media) as video:
             video.stream.codec_context.thread_type = "SLICE"
             for packet in (*packets, None):
                 yield from filter(self._outstanding.awaits, self._send(video.stream, packet))

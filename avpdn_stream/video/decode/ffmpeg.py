@@ -10,6 +10,7 @@ import av.logging
 from av.codec.hwaccel import HWAccel
 
 from avpdn_stream.core.boxes import MAX_PIXELS
+from avpdn_stream.video.pictures.layout import Layout
 
 # Oversized frames are refused before they are allocated. The margin is for the codec's own padding.
 DECODER_OPTIONS = {"max_pixels": str(int(1.05 * MAX_PIXELS))}
@@ -54,6 +55,8 @@ def surface_obstacle(frame: av.VideoFrame) -> str | None:
     """Why a frame that NVDEC should have decoded cannot be used on the GPU, if it cannot."""
     if frame.format.name != "cuda":
         return "the card does not decode this video"
+    if Layout.of(frame).needs_colour_mapping:
+        return "it is HDR or has a wide gamut"
     try:
         frame.planes[0].__dlpack__()
     except NotImplementedError:

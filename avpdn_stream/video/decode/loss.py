@@ -2,12 +2,12 @@
 
 from array import array
 from bisect import bisect_left
-from pathlib import Path
 
 import av
 import numpy as np
 
 from avpdn_stream.video.decode.ffmpeg import Packet
+from avpdn_stream.video.decode.streams import Media, size_of
 
 _MATROSKA_HEADERS = 64  # At most this many bytes lie between two frames.
 _REORDER_DEPTH = 8
@@ -22,7 +22,7 @@ _MAX_SPAN = 1 << 26  # No frame has this many bytes.
 class Flagged:
     """A container in which FFmpeg itself flags or logs nearly all loss."""
 
-    def __init__(self, path: Path, stream: av.VideoStream) -> None:
+    def __init__(self, path: Media, stream: av.VideoStream) -> None:
         self.path, self.stream = path, stream
 
     def lost_before(self, packet: Packet) -> bool:
@@ -35,7 +35,7 @@ class Flagged:
 class Mp4(Flagged):
     def is_cut_short(self) -> bool:
         index = self.stream.index_entries
-        return bool(len(index)) and index[-1].pos + index[-1].size > self.path.stat().st_size
+        return bool(len(index)) and index[-1].pos + index[-1].size > size_of(self.path)
 
 
 class Matroska(Flagged):
@@ -89,7 +89,7 @@ class Continuity:
     FFmpeg misses lost frames there, and takes the join of two recordings for damage.
     """
 
-    def __init__(self, path: Path, pid: int) -> None:
+    def __init__(self, path: Media, pid: int) -> None:
         self.path, self.pid = path, pid
         self._last: tuple[int, int] | None = None  # It is a position and a decoding time.
         self._step = 0
@@ -115,10 +115,10 @@ class Continuity:
 
     def is_cut_short(self) -> bool:
         """A copy that was broken off ends in the middle of a cell, or in zeros."""
-        length = self.path.stat().st_size
+        length = size_of(self.path)
         with self.path.open("rb") as file:
             file.seek(max(0, length - 2 * _PADDING))
-            tail = file.read()
+            tail = file.read(2 * _PADDING)
         zeros = len(tail) - len(tail.rstrip(b"\0"))
         last_cells = length - zeros - (self._last[0] if self._last else 0)
         in_mid_cell = all(-last_cells % size > zeros for size in CELL_SIZES)
@@ -137,7 +137,7 @@ class Continuity:
         return not unread and bool((sync == _SYNC).all() and ((steps <= 1) | announced).all())
 
 
-def watch_for_loss(path: Path, stream: av.VideoStream) -> Continuity | AviIndex | Flagged:
+def watch_for_loss(path: Media, stream: av.VideoStream) -> Continuity | AviIndex | Flagged:
     """Ask its `lost_before` of each packet in turn, and then its `is_cut_short`."""
     kind = stream.container.format.name.partition(",")[0]
     if kind == "mpegts":

@@ -2,12 +2,12 @@
 
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
-from pathlib import Path
 from threading import Event
 from typing import NamedTuple
 
 from avpdn_stream.settings import SLACK_S
 from avpdn_stream.video.decode.container import open_video
+from avpdn_stream.video.decode.streams import Media
 
 
 class IrregularError(Exception):
@@ -31,7 +31,7 @@ class Timeline:
     unit_s: float
 
     @classmethod
-    def scan(cls, path: Path, first_stamp_s: float | None, stop: Event) -> "Timeline":
+    def scan(cls, path: Media, first_stamp_s: float | None, stop: Event) -> "Timeline":
         def refuse(fault: str) -> None:
             raise IrregularError(fault)
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from avpdn_stream.core.boxes import Pixels, Rect
 from avpdn_stream.core.picture import Picture, resize
+from avpdn_stream.video.pictures.hdr import to_sdr
 from avpdn_stream.video.pictures.layout import Layout, yuv_to_rgb
 
 _PLANAR_YUV = re.compile(r"yuv[aj]?4\d\dp(\d+le)?")
@@ -32,9 +33,11 @@ class AvPicture:
 
     def _to_rgb(self, yuv: NDArray[Any]) -> Pixels:
         matrix = yuv_to_rgb(self.layout.matrix, self.layout.full_range)[:3]
-        if yuv.dtype == np.uint8:
+        if yuv.dtype == np.uint8 and not self.layout.needs_colour_mapping:
             return cv2.transform(yuv, matrix)  # type: ignore[return-value]
-        scale = 2.0 ** (8 - self.frame.format.components[0].bits)
+        scale = 1 if yuv.dtype == np.uint8 else 2.0 ** (8 - self.frame.format.components[0].bits)
+        if self.layout.needs_colour_mapping:
+            return to_sdr(yuv, matrix * [scale, scale, scale, 1], self.layout)
         return cv2.convertScaleAbs(cv2.transform(yuv, matrix * [scale, scale, scale, 1]))  # type: ignore[return-value]
 
 

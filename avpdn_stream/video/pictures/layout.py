@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 _MATRIX_OF_TAG = {1: "bt709", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
 _FULL_RANGE_TAG = 2
+HDR_TRANSFER_OF_TAG = {16: "pq", 18: "hlg"}
+_BT2020_PRIMARIES_TAG = 9
 
 
 def _orientation(frame: "VideoFrame") -> tuple[int, bool]:
@@ -37,6 +39,8 @@ class Layout:
     matrix: str = "bt601"
     full_range: bool = False
     mirrored: bool = False  # It is flipped left to right before the turns.
+    transfer: str = "sdr"  # For HDR it is "pq" or "hlg".
+    wide_gamut: bool = False  # Its primaries are those of BT.2020.
 
     @classmethod
     def of(cls, frame: "VideoFrame") -> "Layout":
@@ -50,7 +54,13 @@ class Layout:
             _MATRIX_OF_TAG.get(frame.colorspace, "bt709" if high_definition else "bt601"),
             frame.color_range == _FULL_RANGE_TAG,
             mirrored,
+            HDR_TRANSFER_OF_TAG.get(frame.color_trc, "sdr"),
+            frame.color_primaries == _BT2020_PRIMARIES_TAG,
         )
+
+    @property
+    def needs_colour_mapping(self) -> bool:
+        return self.transfer != "sdr" or self.wide_gamut
 
     def turned(self, width: int, height: int) -> tuple[int, int]:
         """A stored size as it is upright, or the reverse."""

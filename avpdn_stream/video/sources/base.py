@@ -11,13 +11,13 @@ from avpdn_stream.core.boxes import Rect
 from avpdn_stream.core.errors import UsageError
 from avpdn_stream.core.picture import Picture
 from avpdn_stream.core.records import Result
-from avpdn_stream.core.urls import RtspUrl
+from avpdn_stream.core.urls import StreamUrl
 from avpdn_stream.settings import EVERYTHING, Selection, Settings
 
 MAX_PLACES = 20  # At most this many damaged places are named for one source.
 STILL_WRITTEN = "it is still being written; run it again when the recording has ended"
 
-type Place = Path | RtspUrl
+type Place = Path | StreamUrl
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ class Source(ABC):
     live = False
     stills = False  # Its pictures are independent of each other.
     takes_fps = False  # It has no times of its own.
+    software_only = False  # No decoder on a GPU can read it.
+    place_prefix = ""  # It goes before each damaged place, to name one file of several.
     expected_frames: int | None = None
     first_frame: Rect | None = None  # It is set where all frames are likely to have this size.
     path: Path | None = None
@@ -77,7 +79,7 @@ class Source(ABC):
     def note_damage(self, what: str) -> None:
         self.errors += 1
         if len(self.damage) < MAX_PLACES:
-            self.damage.append(what)
+            self.damage.append(self.place_prefix + what)
             log.warning("%s: damaged: %s", self.label, what)
 
     def pass_over(self, result: Result, why: str) -> None:

@@ -22,6 +22,7 @@ from avpdn_stream.video.decode import ffmpeg
 from avpdn_stream.video.decode.container import OpenVideo, open_video
 from avpdn_stream.video.decode.decoding import MAX_THREADS, Decoding
 from avpdn_stream.video.decode.numbering import Numbering
+from avpdn_stream.video.decode.streams import Media
 from avpdn_stream.video.decode.timeline import Entry, IrregularError, Timeline
 from avpdn_stream.video.pictures.av_frame import AvPicture, picture_of
 from avpdn_stream.video.pictures.layout import Layout
@@ -67,36 +68,29 @@ class FileWatch:
         return False
 
 
-class VideoFile(Source):
-    @classmethod
-    def open(cls, place: Place, name: str, settings: Settings) -> Source | None:
-        return cls(place) if isinstance(place, Path) else None
-
-    def __init__(self, path: Path) -> None:
+class EncodedVideo(Source):
+    def __init__(self, media: Media) -> None:
         """Raises SourceError unless at least one frame can be decoded."""
-        super().__init__(str(path), "pyav")
-        self.path: Path = path
-        self._watch = FileWatch(path)
-        self.files, self.fingerprint = [path], fingerprint(path)
+        super().__init__(str(media), "pyav")
+        self.media = media
         self._timeline: Timeline | None = None
         self.irregularity: str | None = None  # This says why there is no timeline.
-        with open_video(path) as video:
+        with open_video(media) as video:
             container, stream = video.container, video.stream
+            self.format = container.format.name
             self.interval_s = ffmpeg.frame_interval_s(stream)
             self.duration_s = (container.duration or 0) / av.time_base
-            if container.format.name.startswith("mov"):  # Other durations may be guesses.
+            if self.format.startswith("mov"):  # Other durations may be guesses.
                 self.end_s = self.duration_s or math.inf
             self.expected_frames = stream.frames or round(self.duration_s / self.interval_s) or None
             self._nvdec_obstacle = ffmpeg.nvdec_obstacle(stream.codec_context)
             first = next(Decoding(video, lambda fault: None).frames(), None)
             if first is None:
-                raise SourceError(f"{path}: none of its frames can be decoded")
+                raise SourceError(f"{media}: none of its frames can be decoded")
             self.layout, self._first_stamp_s = Layout.of(first[0]), first[1]
+            self.software_only = self.layout.needs_colour_mapping
             self.first_frame = Rect(0, 0, *self.layout.upright_size)
             self.pixel_aspect = ffmpeg.pixel_aspect(stream, self.layout.quarter_turns)
-
-    def is_finished(self) -> bool:
-        return self._watch.is_finished()
 
     def use_nvdec(self, device: str) -> None:
         super().use_nvdec(device)
@@ -105,7 +99,7 @@ class VideoFile(Source):
 
     def _open(self) -> OpenVideo:
         try:
-            video = open_video(self.path, ffmpeg.nvdec(self.gpu) if self.gpu else None)
+            video = open_video(self.media, ffmpeg.nvdec(self.gpu) if self.gpu else None)
         except (SourceError, RuntimeError) as error:
             if not self.gpu:
                 raise
@@ -142,7 +136,7 @@ class VideoFile(Source):
             try:
                 if self.layout.interlaced:  # a packet may hold one field
                     raise IrregularError("it is interlaced")
-                self._timeline = Timeline.scan(self.path, self._first_stamp_s, stop)
+                self._timeline = Timeline.scan(self.media, self._first_stamp_s, stop)
             except IrregularError as error:
                 self.irregularity = str(error)
         return self._timeline
@@ -172,7 +166,7 @@ class VideoFile(Source):
         count = min(PREVIEW_PICTURES, int(self.duration_s / 2))
         if count < 2:
             return
-        with open_video(self.path) as video, suppress(av.FFmpegError):  # `frames` reports damage.
+        with open_video(self.media) as video, suppress(av.FFmpegError):  # `frames` reports damage.
             container, stream = video.container, video.stream
             for step in range(count):
                 offset = int((step + 0.5) / count * self.duration_s * av.time_base)
@@ -181,3 +175,19 @@ class VideoFile(Source):
                     if packet.is_keyframe:
                         yield from map(AvPicture, stream.decode(packet) or stream.decode(None))
                         break
+
+
+class VideoFile(EncodedVideo):
+    @classmethod
+    def open(cls, place: Place, name: str, settings: Settings) -> Source | None:
+        return cls(place) if isinstance(place, Path) else None
+
+    def __init__(self, path: Path, media: Media | None = None) -> None:
+        """`media` is the video's bytes, where they are not simply the file's."""
+        self._watch = FileWatch(path)
+        super().__init__(media or path)
+        self.path: Path = path
+        self.files, self.fingerprint = [path], fingerprint(path)
+
+    def is_finished(self) -> bool:
+        return self._watch.is_finished()
