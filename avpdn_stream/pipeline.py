@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
+from os.path import abspath
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ from avpdn_stream.stream.stages import Stage, StagePlan
 from avpdn_stream.video.roi import AreaChooser
 from avpdn_stream.video.sources.base import Source
 from avpdn_stream.video.sources.decoder_choice import choose_decoder
-from avpdn_stream.video.sources.opening import open_sources
+from avpdn_stream.video.sources.opening import SEGMENTS, open_sources
 from avpdn_stream.video.sources.own_frames import OwnFrames
 from avpdn_stream.video.sources.segments import Segments
 
@@ -103,7 +104,7 @@ class Pipeline:
         self.notes: dict[str, Any] = {}  # They are stored in the run file.
         for source in opened.values():
             if isinstance(source, Segments):
-                self.notes["segments"] = [str(path.absolute()) for path in source.files]
+                self.notes[SEGMENTS] = [abspath(path) for path in source.files]
         self.urls: dict[str, str] = {}  # Of the "view" and the "metrics", once they are served.
         self._callbacks, self._pixels = Callbacks(sinks, on_sighting), pixels
         self._started = self._stopping = False

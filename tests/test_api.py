@@ -100,6 +100,13 @@ def test_stored_results_load_as_a_table(clip, tmp_path):
     assert (len(empty), list(empty.dtypes)) == (0, list(table.dtypes))
 
 
+def test_a_batch_loads_as_one_table(clip, tmp_path, caplog):
+    marker_pipeline(clip, out=tmp_path / "a.mp4.jsonl").run()
+    (tmp_path / "summary.csv").write_text("file,status\na.mp4,complete\nb.mp4,failed\n")
+    assert read_boxes(tmp_path).recording.tolist() == ["a.mp4"] * 37
+    assert "b.mp4: is not in the table" in caplog.text
+
+
 def test_a_stage_changes_what_sinks_and_files_get(clip, tmp_path):
     seen, out = [], tmp_path / "boxes.jsonl"
     stage = lambda result: replace(result, boxes=[])  # noqa: E731

@@ -99,7 +99,8 @@ class Result:
             pen.rectangle((x1 - line, y1 - line, x2 + line, y2 + line), None, colour, line)
             text = f"{box.label} {box.score:.2f}" + f" #{box.track_id}" * box.confirmed
             corner = x1, y1 - 11 * line if y1 > 11 * line else y2 + 2 * line
-            pen.text(corner, text, colour, font_size=8 * line, stroke_width=1, stroke_fill="black")
+            pen.rectangle(pen.textbbox(corner, text, font_size=8 * line), "black")
+            pen.text(corner, text, colour, font_size=8 * line)
         return image
 
     def _repr_jpeg_(self) -> bytes | None:

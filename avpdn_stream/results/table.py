@@ -1,10 +1,13 @@
 """Stored results as one table, for analysis in a notebook."""
 
+import logging
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pandas  # type: ignore[import-untyped]
 
 from avpdn_stream.results.stored import StoredResults
+from avpdn_stream.results.study import open_study
 
 _COLUMNS = {
     "feed": "str",
@@ -20,17 +23,29 @@ _COLUMNS = {
     "confirmed": "bool",
 }
 
+log = logging.getLogger(__name__)
+
 
 def read_boxes(results: str | Path, *, threshold: float | None = None) -> pandas.DataFrame:
-    """One row for each box in a results file, or for each that scores at least `threshold`."""
-    rows = [
-        (
-            *(each.feed, each.frame, each.time_s, each.wall_time, each.file),
-            *(each.width, each.height, *box.xyxy, box.score, box.label),
-            *(box.track_id, box.confirmed),
-        )
-        for each in StoredResults(Path(results).expanduser())
-        for box in each.boxes
-        if box.score >= (threshold or 0)
-    ]
-    return pandas.DataFrame(rows, columns=[*_COLUMNS], dtype=object).astype(_COLUMNS)
+    """One row for each box in a results file or a batch's folder, from `threshold` up."""
+    path, lowest = Path(results).expanduser(), threshold or 0
+    if not path.is_dir():
+        return _table(_rows(path, lowest), _COLUMNS)
+    recordings = open_study(path).recordings
+    for each in recordings:
+        if not each.results:
+            log.warning("%s: is not in the table: %s", each.name, each.flag)
+    rows = ((r.name, *row) for r in recordings if r.results for row in _rows(r.results, lowest))
+    return _table(rows, {"recording": "str"} | _COLUMNS)
+
+
+def _rows(path: Path, lowest: float) -> Iterator[tuple[object, ...]]:
+    for each in StoredResults(path):
+        frame = each.feed, each.frame, each.time_s, each.wall_time, each.file
+        for box in each.above(lowest).boxes:
+            found = *box.xyxy, box.score, box.label, box.track_id, box.confirmed
+            yield *frame, each.width, each.height, *found
+
+
+def _table(rows: Iterable[tuple[object, ...]], types: dict[str, str]) -> pandas.DataFrame:
+    return pandas.DataFrame(list(rows), columns=[*types], dtype=object).astype(types)

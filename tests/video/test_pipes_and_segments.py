@@ -1,6 +1,7 @@
 """One clip gives the same records as a file, through a pipe, in segments and as arrays."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from avpdn_stream.results.pictures import reopen_source, with_pictures
 from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.video.decode import streams
 from avpdn_stream.video.sources import standard_input
+from avpdn_stream.video.sources.opening import reopen
 from tests.clips import packet_spans, remux, write_clip
 from tests.command import lines_in, run_file, started, wait_for
 from tests.marker import assert_on_marker, marker_pipeline, screen
@@ -131,6 +133,14 @@ def test_a_part_of_segments_and_its_pictures(parts, tmp_path):
         with_pictures(stored, reopen_source(stored, "0", None)), results, strict=True
     ):
         np.testing.assert_array_equal(again.pixels(), result.pixels())
+
+
+def test_segments_are_reopened_after_a_move(parts, tmp_path):
+    read(*parts, join=True, out=tmp_path / "a.jsonl")
+    run = StoredResults(tmp_path / "a.jsonl").run
+    moved = shutil.copytree(parts[0].parent, tmp_path / "moved")
+    for given in (moved, moved / parts[0].name):
+        assert reopen("0", given, run).fingerprint == run.sources[0].fingerprint
 
 
 def test_a_transport_stream_that_was_split_at_any_byte(tmp_path):

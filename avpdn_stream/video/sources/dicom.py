@@ -26,7 +26,6 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.settings import EVERYTHING, Selection, Settings
 from avpdn_stream.video.decode import ffmpeg
 from avpdn_stream.video.decode.streams import Span, Spliced
-from avpdn_stream.video.decode.timeline import Timeline
 from avpdn_stream.video.pictures.av_frame import AvPicture
 from avpdn_stream.video.pictures.layout import yuv_to_rgb
 from avpdn_stream.video.pictures.still import Still
@@ -175,7 +174,6 @@ class DicomVideo(VideoFile):
             self.note_damage("at the end: the file is cut short")
 
 
-@VideoFile.register  # Stored results find their pictures through `frames` and `timeline`.
 class DicomFile(Source):
     """Pictures that are stored one by one. `open` gives a `DicomVideo` for a file with video."""
 
@@ -193,7 +191,6 @@ class DicomFile(Source):
         self._dicom, self._watch = dicom, FileWatch(dicom.path)
         self.path, self.files, self.fingerprint = dicom.path, [dicom.path], fingerprint(dicom.path)
         self._decoder = _Decoder(dicom)
-        self._timeline: Timeline | None = None
         self.stills, self.takes_fps = dicom.count == 1 and not fps, not dicom.interval_s
         self.interval_s = dicom.interval_s or (1 / fps if fps else self.interval_s)
         if not (self.stills or dicom.interval_s or fps):
@@ -226,11 +223,6 @@ class DicomFile(Source):
                 self.note_damage(f"frame {index}: it cannot be decoded")
         if dicom.cut_short or len(self._spans) < dicom.count:
             self.note_damage(f"near frame {len(self._spans)}: the file is cut short")
-
-    def timeline(self, stop: Event) -> Timeline:
-        times_s = (self._dicom.time_s(index, self.interval_s) for index in range(len(self._spans)))
-        self._timeline = self._timeline or Timeline([round(t * 1e6) for t in times_s], [], 0, 1e-6)
-        return self._timeline
 
     def preview(self) -> Iterator[Picture]:
         samples = (

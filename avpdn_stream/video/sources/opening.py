@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from avpdn_stream.core.errors import STREAM_SCHEMES, SourceError, UsageError
 from avpdn_stream.core.urls import StreamUrl, is_url
@@ -18,6 +19,11 @@ from avpdn_stream.video.sources.rtsp import RtspFeed
 from avpdn_stream.video.sources.segments import Segments
 from avpdn_stream.video.sources.srt import SrtFeed
 from avpdn_stream.video.sources.standard_input import StandardInput
+
+if TYPE_CHECKING:
+    from avpdn_stream.core.run_file import RunFile
+
+SEGMENTS = "segments"  # A run file lists a joined recording's files under this note.
 
 # The first kind that recognises a place opens it.
 KINDS: tuple[type[Source], ...] = (
@@ -78,6 +84,15 @@ def open_source(
         raise SourceError(f"{error.filename or place}: {error.strerror}") from error
 
 
+def reopen(name: str, path: Path, run: "RunFile | None") -> Source:
+    """Opens a recording as that run did. Its other segments, if any, lie around `path`."""
+    files = [Path(each) for each in run.notes.get(SEGMENTS, ())] if run else []
+    if not files:
+        return open_source(name, path, fps=run.settings.fps if run else None)
+    folder = path if path.is_dir() else path.parent
+    return _segments([folder / each.relative_to(files[0].parent, walk_up=True) for each in files])
+
+
 def open_sources(sources: Sequence[str | Path | Source], settings: Settings) -> dict[str, Source]:
     """The sources of a run, by the names of their feeds."""
     named = name_sources(sources)
@@ -100,6 +115,10 @@ def join(places: Sequence[Place | Source]) -> Segments:
         raise UsageError("--join takes different video files, or one folder of them")
     if files == sorted(files):  # A shell's * puts part10 before part2.
         files.sort(key=lambda path: natural_key(str(path)))
+    return _segments(files)
+
+
+def _segments(files: list[Path]) -> Segments:
     try:
         return Segments(files)
     except OSError as error:

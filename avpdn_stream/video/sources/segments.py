@@ -14,7 +14,6 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.settings import EVERYTHING, Selection, Settings
 from avpdn_stream.video.decode.container import open_video
 from avpdn_stream.video.decode.streams import Media, Span, Spliced
-from avpdn_stream.video.decode.timeline import Timeline
 from avpdn_stream.video.pictures.still import list_images, natural_key
 from avpdn_stream.video.sources.base import STILL_WRITTEN, Place, Source
 from avpdn_stream.video.sources.dicom import Dicom, DicomVideo, is_dicom
@@ -32,7 +31,6 @@ def list_videos(folder: Path) -> list[Path]:
     return sorted(videos, key=lambda path: natural_key(path.name))
 
 
-@VideoFile.register  # Stored results find their pictures through `frames` and `timeline`.
 class Segments(Source):
     """Frame numbers and times run on from file to file, so a track crosses each cut."""
 
@@ -54,7 +52,6 @@ class Segments(Source):
         self.fingerprint = hashlib.sha256("".join(map(fingerprint, files)).encode()).hexdigest()
         counts = [part.expected_frames or 0 for part in self._parts]
         self.expected_frames = sum(counts) if all(counts) else None
-        self._timeline: Timeline | None = None
 
     def _open_part(self, files: list[Path]) -> VideoFile:
         path, spans = files[0], [Span(each, 0, each.stat().st_size) for each in files]
@@ -93,17 +90,6 @@ class Segments(Source):
             if stop.is_set():
                 return
             first, start_s = first + count, start_s + last_s + part.interval_s
-
-    def timeline(self, stop: Event) -> Timeline | None:
-        if self._timeline is None:
-            stamps, start_s = list[int](), 0.0
-            for part in self._parts:
-                if (own := part.timeline(stop)) is None:
-                    return None
-                stamps += [round((start_s + own.time_s(stamp)) * 1e6) for stamp in own.stamps]
-                start_s += own.time_s(own.stamps[-1]) + part.interval_s
-            self._timeline = Timeline(stamps, [], 0, 1e-6)
-        return self._timeline
 
     def preview(self) -> Iterator[Picture]:
         parts = self._parts[:: max(1, len(self._parts) // PREVIEW_PICTURES)]
