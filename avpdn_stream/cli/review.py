@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 @click.option("--out", type=PATH, help="The page.  [default: beside the results]")
 @click.option("--source", type=PATH, help="The recording, or a batch's DIR, if it has moved.")
 @feed_option
-@click.option("--pictures/--no-pictures", default=True, help="Show each sighting's best frame.")
+@click.option("--pictures/--no-pictures", default=True, help="Show pictures of each sighting.")
 @setting_options("overwrite")
 def report(
     results: Path,
@@ -29,27 +29,27 @@ def report(
     pictures: bool,
     overwrite: bool | None,
 ) -> None:
-    """Write an HTML page to review: a timeline of scores, and a card for each sighting.
+    """Write an HTML page with a timeline, and a card for each sighting.
 
-    For the OUT folder of a batch, write a page for each recording and an index.
+    For the OUT folder of a batch, write a page for each recording and an index, and refresh the
+    tables. Run it again after a review or after recordings are added: it updates what has changed.
     """
-    from avpdn_stream.core.files import check_outputs
-    from avpdn_stream.results.report.index import write_batch_report
+    from avpdn_stream.results.report.index import INDEX, BatchReport
     from avpdn_stream.results.report.recording import write_report
-    from avpdn_stream.results.stored import StoredResults
 
     Signals()
     if results.is_dir():
-        if out:
-            raise UsageError("the pages of a batch go beside its results; leave out --out")
-        steps = write_batch_report(results, source, pictures=pictures, overwrite=bool(overwrite))
-        for _ in progress_bar(steps, unit=" recordings"):
+        if out or feed:
+            raise UsageError("--out and --feed are for one results file, not for a batch's folder")
+        pages = BatchReport(results, pictures=pictures, overwrite=bool(overwrite))
+        for _ in progress_bar(pages.write(source), total=len(pages.study.recordings)):
             pass
-        out = results / "index.html"
+        out = results / INDEX
     else:
-        stored, out = StoredResults(results), out or results.with_suffix(".html")
-        check_outputs([out], [*stored.inputs, *filter(None, [source])], overwrite=bool(overwrite))
-        write_report(stored, out, source, pictures, only=feed)
+        out = out or results.with_suffix(".html")
+        write_report(
+            results, out, source=source, feed=feed, pictures=pictures, overwrite=bool(overwrite)
+        )
     log.info("wrote %s", out)
 
 

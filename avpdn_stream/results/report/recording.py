@@ -1,114 +1,101 @@
-"""The page that an endoscopist reads in place of the video: scores over time, and sightings."""
+"""The page that an endoscopist reads in place of the video."""
 
+import hashlib
 import logging
-from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from avpdn_stream.core.boxes import Box
-from avpdn_stream.core.errors import SourceError
-from avpdn_stream.core.records import Result
-from avpdn_stream.results.pictures import reopen_source, with_pictures
-from avpdn_stream.results.report.page import write_page
-from avpdn_stream.results.report.thumbnails import thumbnail
+from avpdn_stream.core.errors import AvpdnError, SourceError, UsageError
+from avpdn_stream.core.files import check_outputs
+from avpdn_stream.results.findings import Findings, findings_of
+from avpdn_stream.results.procedure import Procedure, read_procedures
+from avpdn_stream.results.report.cards import Card, add_pictures
+from avpdn_stream.results.report.page import pictures_on, write_page
+from avpdn_stream.results.report.timeline import Timeline
 from avpdn_stream.results.stored import StoredResults
-
-_WIDTH, _HEIGHT = 1120, 110
-_TICK_STEPS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800, 3600, 7200, 21600, 86400)
-_GAP_S = 1.5  # A stretch this much longer than the usual time between frames was not examined.
+from avpdn_stream.results.study import open_study
+from avpdn_stream.results.verdicts import verdicts_file_of
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
-class Card:
-    """A confirmed track, or a still with a box."""
+class Section:
+    """What the page shows of one feed."""
 
-    start: float
-    end: float
-    best: Result
-    box: Box
-    confirmed: bool
+    def __init__(self, procedure: Procedure, findings: Findings) -> None:
+        self.procedure, self.findings = procedure, findings
+        self.cards = [Card(each) for each in findings.items]
+        self.timeline = Timeline(procedure, findings.items) if procedure.frames else None
+        self.missing_pictures = ""
 
 
-class Findings:
-    """What the page shows of one feed. A position is a time in seconds, or a still's number."""
-
-    def __init__(self, stills: bool) -> None:
-        self.stills, self.positions, self.scores = stills, array("d"), array("f")
-        self.images: dict[int, str | None] = {}
-        self._cards: dict[int, Card] = {}
+@dataclass(frozen=True)
+class Report:
+    title: str
+    stored: StoredResults
+    sections: Sequence[Section]
+    pictures: bool
+    index_link: str | None = None
 
     @property
-    def cards(self) -> list[Card]:
-        return [card for card in self._cards.values() if card.confirmed]
+    def stamp(self) -> str:
+        """It changes with anything that the page shows, so a page that has it is up to date."""
+        file, findings = self.stored.path.stat(), [each.findings for each in self.sections]
+        shown = self.title, file.st_size, file.st_mtime_ns, findings, self.pictures, self.index_link
+        return hashlib.sha256(ascii(shown).encode()).hexdigest()
 
-    def add(self, result: Result) -> None:
-        now = result.frame if result.time_s is None else result.time_s
-        self.positions.append(now)
-        self.scores.append(max((box.score for box in result.boxes), default=0))
-        for box in result.boxes:
-            if (key := result.frame if self.stills else box.track_id) is None:
-                continue
-            card = self._cards.setdefault(key, Card(now, now, result, box, self.stills))
-            card.end, card.confirmed = now, card.confirmed or box.confirmed
-            if box.score > card.box.score:
-                card.best, card.box = result, box
+    def is_at(self, path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return self.stamp.encode() in file.read(1000)
 
-    def chart(self) -> dict[str, object]:
-        """Lays out the timeline, whose size does not depend on the video's length."""
-        order = np.argsort(self.positions, kind="stable")
-        positions, scores = np.asarray(self.positions)[order], np.asarray(self.scores)[order]
-        step = float(np.median(np.diff(positions))) if len(positions) > 1 else 1.0
-        start, span = positions[0], max(positions[-1] + step - positions[0], 1e-3)
-
-        def bar(begin: float, end: float, least: float = 1) -> tuple[float, float]:
-            x1, x2 = (_WIDTH * (each - start) / span for each in (begin, end))
-            return round(x1, 1), round(max(least, x2 - x1), 1)
-
-        gaps = np.flatnonzero(np.diff(positions) > step + _GAP_S)[:_WIDTH]
-        firsts = np.unique(((positions - start) / span * _WIDTH).astype(int), return_index=True)[1]
-        peaks = zip(positions[firsts], np.maximum.reduceat(scores, firsts), strict=True)
-        tick = next((each for each in _TICK_STEPS if span / each <= 12), int(span / 10))
-        ticks = range(int(np.ceil(start / tick)) * tick, int(start + span) + 1, tick)
-        return {
-            "gaps": [bar(positions[gap] + step, positions[gap + 1]) for gap in gaps],
-            "peaks": [(bar(at, at + step), round(_HEIGHT * peak)) for at, peak in peaks if peak],
-            "marks": [bar(card.start, card.end + step, 4) for card in self.cards],
-            "ticks": [(bar(at, at)[0], at) for at in ticks],
-        }
+    def write(self, out: Path, source: Path | None) -> None:
+        """`source` is the recording, if it has moved."""
+        failure = None
+        for section in (each for each in self.sections if self.pictures and each.cards):
+            try:
+                add_pictures(section.cards, self.stored, section.procedure.feed, source)
+            except SourceError as error:
+                if source and not any(card.pictures for card in section.cards):
+                    raise
+                # The page may be passed on, so it gets the cause without the path.
+                failure, section.missing_pictures = error, str(error).rpartition(": ")[2]
+        if failure:
+            made = sum(card.pictures for each in self.sections for card in each.cards)
+            if pictures_on(out) > made:
+                raise AvpdnError(f"{out} is kept, since it would lose pictures: {failure}")
+            log.warning("pictures are missing: %s", failure)
+        write_page(
+            out,
+            "recording.html",
+            title=self.title,
+            stamp="" if failure else self.stamp,
+            index_link=self.index_link,
+            run=self.stored.run,
+            sections=self.sections,
+        )
 
 
 def write_report(
-    stored: StoredResults, out: Path, source: Path | None, pictures: bool, only: str | None = None
+    results: Path,
+    out: Path,
+    *,
+    source: Path | None = None,
+    feed: str | None = None,
+    pictures: bool = True,
+    overwrite: bool = False,
 ) -> None:
-    feeds: dict[str, Findings] = {}
-    for result in stored.select(only, None, one=source is not None):
-        if result.feed not in feeds:
-            feeds[result.feed] = Findings(stills=result.time_s is None)
-        feeds[result.feed].add(result)
-    warnings, run = [], stored.run
-    if stored.status != "complete":
-        warnings.append(f"Status: {stored.status}. Part of the video may be left out.")
-    for about in (each for each in stored.sources if only in (None, each.feed)):
-        warnings += [f"Feed {about.feed} is damaged {place}" for place in about.damage]
-        if about.feed not in feeds:
-            warnings.append(f"No frame of feed {about.feed} was examined.")
-        elif run and run.settings.threshold > run.settings.alert_threshold:
-            counted = f"The run counted {about.sightings} sightings in feed {about.feed}."
-            warnings.append(f"{counted} Those below the threshold have no card.")
-    for feed, findings in feeds.items():
-        if pictures and (best := {card.best.frame: card.best for card in findings.cards}):
-            try:
-                video = reopen_source(stored, feed, source)
-                for result in with_pictures((best[frame] for frame in sorted(best)), video):
-                    findings.images[result.frame] = thumbnail(result, video.pixel_aspect)
-            except SourceError as error:
-                if source:
-                    raise
-                log.warning("pictures are missing: %s", error)
-                warnings.append(f"Pictures are missing: {str(error).rpartition(': ')[2]}")
-    title = stored.path.name.removesuffix(".jsonl")
-    write_page(out, "recording.html", title=title, run=run, warnings=warnings, feeds=feeds)
+    """Writes one page for a results file, with all of its feeds or only `feed`."""
+    stored = StoredResults(results)
+    inputs = [*stored.inputs, verdicts_file_of(results), *filter(None, [source])]
+    check_outputs([out], inputs, overwrite=overwrite)
+    feeds = [each.feed for each in open_study(results).recordings]
+    if feed is not None and feed not in feeds:
+        raise UsageError(f"{results} has no feed {feed}, only {', '.join(feeds)}")
+    if source and feed is None and len(feeds) > 1:
+        raise UsageError(f"{results} holds several feeds ({', '.join(feeds)}); give --feed")
+    procedures = read_procedures(stored, feeds if feed is None else [feed])
+    sections = [Section(each, findings_of(stored, each)) for each in procedures]
+    Report(results.name.removesuffix(".jsonl"), stored, sections, pictures).write(out, source)
