@@ -212,6 +212,7 @@ class Pipeline:
             settings=self.settings,
             about=self._about(),
             feeds=lambda: self.feeds,
+            stopping=lambda: self._stopping,
             files=files,
             observer=Observer(),
             urls=self.urls,

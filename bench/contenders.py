@@ -6,6 +6,7 @@ It prints frames/s, from the first result after the warm-up to the last.
 import itertools
 import os
 import sys
+import tempfile
 import time
 from functools import partial
 
@@ -62,11 +63,13 @@ def yolo(path, device):
     return build().predict(path, stream=True, verbose=False, device=device)
 
 
-def yolo_int8(path, device, name="yolo11n"):
+def yolo_int8(path, device, name="yolo11n", save=False):
     from bench.yolo import YOLO, exported
 
     model = YOLO(exported(SIDE, name), task="detect")
-    return model.predict(path, stream=True, verbose=False, imgsz=SIDE)
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"imgsz": SIDE, "save": save, "project": folder}
+        yield from model.predict(path, stream=True, verbose=False, **options)
 
 
 def yolo_int8_overlapped(path, device):
@@ -111,7 +114,14 @@ CONTENDERS = {
         yolo_int8_overlapped,
     ),
 }
+# This one also writes annotated video, so only bench.annotate times it.
+SAVING = {
+    "yolo-int8-save": (
+        f"YOLO11n, {SIDE}, int8, Ultralytics on OpenVINO, save=True",
+        partial(yolo_int8, save=True),
+    )
+}
 
 if __name__ == "__main__":
     name, *arguments = sys.argv[1:]
-    print(f"\n{rate(CONTENDERS[name][1](*arguments))}")
+    print(f"\n{rate((CONTENDERS | SAVING)[name][1](*arguments))}")

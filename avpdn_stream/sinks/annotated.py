@@ -1,4 +1,4 @@
-"""Annotated video, drawn and encoded in a thread of its own."""
+"""Writes or publishes annotated video, which is drawn and encoded in a thread of its own."""
 
 import logging
 import os
@@ -17,15 +17,16 @@ from PIL import Image
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.core.records import Result
 from avpdn_stream.core.urls import RtspUrl, is_url
-from avpdn_stream.render.encoder import Encoder
-from avpdn_stream.render.overlay import draw_boxes, draw_notice, with_boxes
+from avpdn_stream.render.encoder import Encoder, frame_of
+from avpdn_stream.render.overlay import draw_notice, draw_on_frame
 from avpdn_stream.sinks.base import Run, Sink
+from avpdn_stream.sinks.pacing import Player, can_pace
 from avpdn_stream.sinks.paths import Writers
 from avpdn_stream.stream.feed import FeedStatus
 from avpdn_stream.video.sources.rtsp import RETRY_S, describe_error
 
 NOTICE_INTERVAL_S = 0.2
-NICENESS = 4  # under half the share of a detection thread; much less would starve the pictures
+NICENESS = 4  # This gives under half the share of a detection thread. Much less would starve it.
 
 log = logging.getLogger(__name__)
 
@@ -37,18 +38,14 @@ def yield_to_detection() -> None:
             os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), NICENESS)
 
 
-def annotated(result: Result, notice: str | None = None) -> Image.Image | av.VideoFrame:
-    if not notice and (frame := with_boxes(result.picture, result.boxes)):
-        return frame
-    image = Image.fromarray(result.pixels())
-    draw_boxes(image, result.boxes)
-    if notice:
-        draw_notice(image, notice)
-    return image
+def annotated(result: Result) -> av.VideoFrame:
+    frame = frame_of(result.picture)
+    draw_on_frame(frame, result.boxes, "FROZEN" if result.frozen else None)
+    return frame
 
 
 class AnnotatedVideo(Sink):
-    """One feed to one target. A recording waits for its file; anything live skips frames."""
+    """Takes one feed to one target. A recording waits for the encoder, and a live feed skips."""
 
     @classmethod
     def wanted(cls, run: Run) -> Iterable[Self]:
@@ -60,7 +57,8 @@ class AnnotatedVideo(Sink):
         self.run, self.name, self.target = run, name, target
         self.url = RtspUrl.parse(target.replace("{feed}", name)) if is_url(target) else None
         self._path: Path | None = None  # It names the file that is being written.
-        self.may_skip = self.feed.live or self.url is not None
+        self._live, self._unreachable = self.feed.live, False
+        self._player: Player | None = None
         self._waiting: Queue[Result] = Queue(2 if self.url else 8)
         self._closing = False
         self._error: Exception | None = None
@@ -73,18 +71,26 @@ class AnnotatedVideo(Sink):
     def open(self) -> None:
         self._thread.start()
         self.callback(self._finish)
+        if self.url and can_pace(self.run):
+            self._player = self.enter_context(Player(self.run, self._put))
 
     def write(self, results: Sequence[Result]) -> None:
-        for result in results:
-            self._put(result)
+        own = [result for result in results if result.feed == self.name]
+        if self._player:
+            self._player.put(own)
+        else:
+            for result in own:
+                self._put(result)
+        self.tick()
 
     def _put(self, result: Result) -> None:
-        while result.feed == self.name:
-            self.tick()
+        while self._thread.is_alive():
+            # A recording does not wait for a server that is gone, or that holds up a live feed.
+            may_skip = self._live or (self.url and (self._unreachable or not self._player))
             try:
-                return self._waiting.put(result, block=not self.may_skip, timeout=0.1)
+                return self._waiting.put(result, block=not may_skip, timeout=0.1)
             except Full:
-                if self.may_skip:
+                if may_skip or (self.url and self.run.stopping()):
                     with suppress(Empty):
                         self._waiting.get_nowait()
                         self.run.observer.not_annotated(self.name)
@@ -103,7 +109,7 @@ class AnnotatedVideo(Sink):
             raise error
 
     def _work(self) -> None:
-        if self.may_skip:
+        if self._live:
             yield_to_detection()
         try:
             if self.url:
@@ -115,7 +121,9 @@ class AnnotatedVideo(Sink):
 
     def _encoder(self, target: Path | RtspUrl) -> Encoder:
         feed = self.feed
-        return Encoder(target, interval_s=feed.interval_s, pixel_aspect=feed.pixel_aspect)
+        return Encoder(
+            target, feed.live, interval_s=feed.interval_s, pixel_aspect=feed.pixel_aspect
+        )
 
     def _record(self) -> None:
         @contextmanager
@@ -129,36 +137,39 @@ class AnnotatedVideo(Sink):
             for image, time_s in self._images():
                 encoder = files[self.name]
                 encoder.write(image, time_s)
-            if encoder and self.feed.live:  # its last frames may have been dropped
+            if encoder and self._live:  # Its last frames may have been dropped.
                 encoder.end_s = max(encoder.end_s, self.feed.newest_time_s)
 
     def _publish(self, url: RtspUrl) -> None:
         images, reported = self._images(), None
-        while not self._closing:
+        while True:
             try:
                 with self._encoder(url) as encoder:
                     for image, time_s in images:
                         encoder.write(image, time_s)
-                        reported = None
-            except (av.FFmpegError, OSError) as error:  # it holds the password, so it ends here
+                        reported, self._unreachable = None, False
+                return
+            except (av.FFmpegError, OSError) as error:  # It holds the password, so it ends here.
                 if (trouble := describe_error(error)) != reported:
                     log.warning("cannot publish to %s: %s; retrying", url.shown, trouble)
-                reported = trouble
+                reported, self._unreachable = trouble, True
+                if self._closing:
+                    return
                 time.sleep(RETRY_S)
 
     def _images(self) -> Iterator[tuple[Image.Image | av.VideoFrame, float]]:
-        """Until closed. Players hold the last picture, so an outage is spelt out in the video."""
-        last: tuple[tuple[int, int], float] | None = None  # size, and time_s less the clock
+        """Yields until closed. Players hold the last picture, so an outage gets a card."""
+        last: tuple[tuple[int, int], float] | None = None  # A size, and time_s less the clock.
         while not (self._closing and self._waiting.empty()):
             try:
                 result = self._waiting.get(timeout=NOTICE_INTERVAL_S)
             except Empty:
-                if last and self.feed.live and self.feed.state == "no signal":
+                if last and self._live and self.feed.state == "no signal":
                     card = Image.new("RGB", last[0])
                     draw_notice(card, "NO SIGNAL")
                     yield card, last[1] + time.monotonic()
                 continue
             began, time_s = time.monotonic(), result.time_s or 0.0
             last = (result.width, result.height), time_s - began
-            yield annotated(result, "FROZEN" if result.frozen else None), time_s
+            yield annotated(result), time_s
             self.run.observer.stage("annotate", time.monotonic() - began)

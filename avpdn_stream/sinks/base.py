@@ -18,6 +18,7 @@ class Run:
     settings: Settings
     about: RunFile  # The model and the settings, without any counts.
     feeds: Callable[[], list[FeedStatus]]  # Any thread may call it.
+    stopping: Callable[[], bool]  # A sink that waits must give up once this is true.
     files: OutputFiles
     observer: Observer
     urls: dict[str, str]  # Of the servers that its sinks have started.

@@ -11,7 +11,10 @@ from PIL import Image
 
 from avpdn_stream import Box
 from avpdn_stream.core.errors import AvpdnError
-from avpdn_stream.render.overlay import CONFIRMED, draw_boxes, with_boxes
+from avpdn_stream.core.records import Result
+from avpdn_stream.render.encoder import frame_of
+from avpdn_stream.render.overlay import CONFIRMED, draw_boxes, draw_on_frame
+from avpdn_stream.sinks.annotated import annotated
 from avpdn_stream.video.pictures.av_frame import AvPicture
 from tests.clips import add_sound, decode, write_clip
 from tests.command import wait_for
@@ -44,16 +47,48 @@ def test_it_keeps_size_times_and_colours_but_no_sound_or_tags(tmp_path):
     assert b"Jane" not in out.read_bytes()
 
 
-@pytest.mark.parametrize("xyxy", [(131, 51, 190, 111), (0, 0, 320, 180)])
+@pytest.mark.parametrize("xyxy", [(131, 51, 190, 111), (0, 0, 320, 180), (0, 3, 41, 171)])
 def test_drawing_in_yuv_gives_what_drawing_in_rgb_does(xyxy, tmp_path):
     frame = decode(write_clip(tmp_path / "a.mp4", count=1, matrix="bt709"))[0]
     boxes, before = [Box(xyxy, 0.9, "polyp", 1, True)], frame.to_ndarray().copy()
-    found = with_boxes(AvPicture(frame), boxes)
+    draw_on_frame(found := frame_of(AvPicture(frame)), boxes)
     draw_boxes(image := frame.to_image(), boxes)
     wanted = av.VideoFrame.from_image(image).reformat(format="yuv420p", dst_colorspace="itu709")
     gap = np.abs(found.to_ndarray().astype(int) - wanted.to_ndarray())
     assert (gap > 20).mean() < 0.001 and gap.mean() < 1
     assert np.array_equal(frame.to_ndarray(), before)
+
+
+@pytest.mark.parametrize(
+    "clip",
+    [
+        {},
+        {"pixel_format": "yuv422p10le"},
+        {"options": {"x264-params": "tff=1"}},
+        {"full_range": True},
+        {"matrix": "bt601"},
+        {"pixel_format": "yuv420p10le", "options": {"x264-params": "transfer=smpte2084"}},
+        {"pixel_format": "yuv420p10le", "options": {"x264-params": "transfer=arib-std-b67"}},
+    ],
+    ids=str,
+)
+def test_the_encoder_gets_the_picture_that_the_model_saw(clip, tmp_path):
+    pixels = screen(0, 328, 180).copy()
+    if clip.get("options") == {"x264-params": "tff=1"}:
+        pixels[1::2] //= 2  # The field that must be left out.
+    path = write_clip(tmp_path / "a.mp4", pictures=[pixels], **{"matrix": "bt709"} | clip)
+    result = Result.of(AvPicture(decode(path)[0]))
+    found = frame_of(result.picture).to_ndarray(format="rgb24", src_colorspace="itu709")
+    assert np.percentile(np.abs(found.astype(int) - result.pixels()), 90) <= 4
+
+
+def test_the_frozen_notice_leaves_the_middle_and_the_polyp_clear(clip):
+    result = Result.of(AvPicture(decode(clip)[0]))
+    result.boxes = [Box((150, 0, 200, 40), 0.9, "polyp", 1, True)]
+    plain = annotated(result).to_ndarray()[:180]
+    result.frozen = True
+    changed = annotated(result).to_ndarray()[:180] != plain
+    assert changed.sum() > 50 and not (changed[30:].any() or changed[:40, 150:200].any())
 
 
 def test_it_looks_as_a_turned_source_with_wide_pixels_does(tmp_path):
@@ -124,6 +159,7 @@ def test_what_is_on_disk_plays_before_the_file_is_closed(camera, tmp_path):
 WITH_LITTLE_ROOM = """
 import resource, sys
 from avpdn_stream.core.errors import AvpdnError
+from avpdn_stream.core.records import Result
 from tests.marker import marker_pipeline
 
 clip, out, *limits = sys.argv[1:]
