@@ -19,6 +19,7 @@ class Room(Source):
     def __init__(self, patient=None, *, polyp=False, frozen=False, trouble=None):
         super().__init__("a test room", "test")
         self.patient, self.polyp, self.frozen, self.trouble = patient, polyp, frozen, trouble
+        self.scene = "inside"
 
     def frames(self, stop, wanted=None):
         began, numbers = time.monotonic(), count()
@@ -26,7 +27,7 @@ class Room(Source):
             if patient := self.patient:
                 number, now = next(numbers), time.monotonic()
                 pixels = screen(0 if self.frozen else number, marked=self.polyp)
-                pixels[140:175, 150:250] = GREY_STEP * patient
+                pixels[140:175, 150:280] = GREY_STEP * patient
                 yield Result.of(Still(pixels), number, now - began, arrived=now)
 
 
@@ -37,7 +38,7 @@ const look = () => document.querySelectorAll("section").forEach((section) => {{
   const canvas = section.querySelector("canvas");
   let patient = null;
   if (canvas.width && canvas.checkVisibility({{ visibilityProperty: true }})) {{
-    const [x, y] = [0.6 * canvas.width, 0.88 * canvas.height];
+    const [x, y] = [0.5 * canvas.width, 0.88 * canvas.height];
     patient = Math.round(canvas.getContext("2d").getImageData(x, y, 1, 1).data[0] / {GREY_STEP});
   }}
   const now = [section.querySelector(".state").textContent, patient];
@@ -58,3 +59,8 @@ def seen(page):
     """The (state, patient) pairs that each room has shown since the last call, in order."""
     logs = page.evaluate("() => { const all = seen; seen = {}; return all; }")
     return {name: [tuple(pair) for pair in log] for name, log in logs.items()}
+
+
+def pictured(log):
+    """The pairs that have a picture, or whose state claims one."""
+    return {pair for pair in log if pair not in (("NO SIGNAL", None), ("STOPPED", None))}
