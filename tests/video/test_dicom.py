@@ -142,6 +142,9 @@ def test_a_broken_picture_leaves_a_gap(tmp_path):
 def test_files_without_pictures_are_refused_by_name(tmp_path, clip):
     with pytest.raises(SourceError, match="holds no pictures"):
         marker_pipeline(SAMPLES / "test-SR.dcm")
+    jpeg_dicom(tmp_path / "IM1", screens(1))
+    with pytest.raises(SourceError, match="holds DICOM files"):
+        marker_pipeline(tmp_path)
     os.mkfifo(tmp_path / "pipe")
     assert not any(map(is_dicom, (clip, tmp_path, tmp_path / "pipe", tmp_path / "missing")))
 

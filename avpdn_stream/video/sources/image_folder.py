@@ -11,6 +11,7 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.settings import EVERYTHING, Selection, Settings
 from avpdn_stream.video.pictures.still import SUFFIXES, Still, list_images
 from avpdn_stream.video.sources.base import STILL_WRITTEN, Place, Source
+from avpdn_stream.video.sources.dicom import is_dicom
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,8 @@ class ImageFolder(Source):
     def __init__(self, path: Path, fps: float | None, only: Sequence[Path] = ()) -> None:
         super().__init__(str(path), "pillow")
         self.files = only or (list_images(path) if path.is_dir() else [path])
+        if not self.files and any(map(is_dicom, path.iterdir())):
+            raise SourceError(f"{path}: holds DICOM files; give one of them, or use batch")
         if not self.files:
             raise SourceError(f"{path}: holds no images ({', '.join(sorted(SUFFIXES))})")
         if next(_readable(self.files), None) is None:
