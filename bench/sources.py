@@ -30,7 +30,7 @@ from avpdn_stream.video.synthetic import synthetic_frames
 from bench.numbered import FRAMES, numbered_clip, read_number
 from bench.rtsp_server import RtspServer, free_port
 
-SIZES = {(720, 576): 16, (1920, 1080): 12}  # Each has this many rounds of one short clip.
+SIZES = {(720, 576): 12, (1920, 1080): 8}  # Each has this many rounds of one short clip.
 RATE, ROUND = 25, 25
 LIVE_FRAMES = 60
 
