@@ -20,7 +20,7 @@ from avpdn_stream.video.pictures.av_frame import AvPicture
 from avpdn_stream.video.pictures.layout import Layout
 
 _TICK = Fraction(1, 90000)
-_BT709, _LIMITED_RANGE, _HDR_TRANSFERS = 1, 1, (16, 18)  # These are FFmpeg's numbers.
+_BT709, _LIMITED_RANGE = 1, 1  # These are FFmpeg's numbers.
 # The file is written in fragments, so a kill costs under a second. Closing makes it a plain MP4.
 _MP4 = {"movflags": "hybrid_fragmented", "frag_duration": "500000", "flush_packets": "1"}
 _RTSP = {"rtsp_transport": "tcp", "timeout": "2000000"}
@@ -36,11 +36,9 @@ def frame_of(picture: Picture) -> av.VideoFrame:
     width, height = picture.width, picture.height
     if isinstance(picture, AvPicture) and not (width % 2 or height % 2):
         source, interlaced = picture.frame, picture.layout.interlaced
-        if (
-            picture.layout == Layout(width, height, interlaced=interlaced, matrix="bt709")
-            and source.format.name.startswith(("yuv", "nv12"))
-            and source.color_trc not in _HDR_TRANSFERS
-        ):
+        # Any other layout has to be turned, converted or tone-mapped from HDR.
+        usual = Layout(width, height, interlaced=interlaced, matrix="bt709", transfer="sdr")
+        if picture.layout == usual and source.format.name.startswith(("yuv", "nv12")):
             if source.format.name != "yuv420p":
                 source = VideoReformatter().reformat(source, format="yuv420p", threads=1)
             frame = av.VideoFrame(width, height, "yuv420p")

@@ -23,7 +23,7 @@ from avpdn_stream.sinks.base import Run, Sink
 from avpdn_stream.sinks.pacing import Player, can_pace
 from avpdn_stream.sinks.paths import Writers
 from avpdn_stream.stream.feed import FeedStatus
-from avpdn_stream.video.sources.rtsp import RETRY_S, describe_error
+from avpdn_stream.video.sources.live import RETRY_S, describe_error
 
 NOTICE_INTERVAL_S = 0.2
 NICENESS = 4  # This gives under half the share of a detection thread. Much less would starve it.

@@ -45,7 +45,7 @@ def news(url, query=""):
 def named_rooms(rooms, **options):
     """Runs on these sources under these names, and yields the address of the view."""
     with (
-        mock.patch("avpdn_stream.pipeline.name_sources", return_value=rooms),
+        mock.patch("avpdn_stream.video.sources.opening.name_sources", return_value=rooms),
         in_background(*rooms.values(), **options) as (pipeline, results),
     ):
         yield wait_for(lambda: pipeline.urls.get("view"))
