@@ -98,6 +98,7 @@ SCREENS = {
     "touching inset": Screen(inset=Rect(60, 220, 200, 340)),
     "inset beside a round one": Screen(opening="round", inset=Rect(70, 130, 204, 240)),
     "overlapping inset": Screen(inset=Rect(130, 230, 310, 360)),
+    "inset across a panel's edge": Screen("gradient", "round", inset=Rect(100, 235, 270, 350)),
     "inset in the picture": Screen(opening="square", inset=Rect(490, 12, 608, 110)),
     "corners": Screen(
         opening="round",

@@ -82,7 +82,7 @@ def test_in_video_the_picture_is_what_moves():
     assert area_of_still(Still(frames[0])).x1 < 100
     assert_near(follow(frames[:1], preview=frames)[0], AREA)
     live = follow([frame for frame in frames * 2 for _ in range(15)] + frames[-1:] * 600)
-    assert_near(live[130], AREA)
+    assert_near(live[60], AREA)
     assert len(set(live[240:])) == 1  # A frozen picture does not bring the panel back.
     assert_near(live[-1], AREA)
 

@@ -192,10 +192,10 @@ def steps_from_above(planes: Planes, least: int = 4) -> Mask:
 def _without_panels(region: Mask, steps: tuple[Mask, Mask]) -> Mask:
     """Cuts the region at straight edges that run right through it, and keeps the largest piece."""
     box = _box_of(region)
-    left, right = _widest_piece(
-        region.T[:, box.y1 : box.y2], steps[1][:, box.y1 : box.y2], box[::2]
-    )
-    top, bottom = _widest_piece(region[:, left:right], steps[0][:, left:right], box[1::2])
+    rows = slice(box.y1, box.y2)
+    share = 0.45 if box.width > WIDEST * box.height else 0.85  # An inset may hide part of the edge.
+    left, right = _widest_piece(region.T[:, rows], steps[1][:, rows], box[::2], share)
+    top, bottom = _widest_piece(region[:, left:right], steps[0][:, left:right], box[1::2], 0.85)
     for piece in (Rect(left, top, right, bottom), Rect(left, box.y1, right, box.y2)):
         if piece != box and NARROWEST < piece.width / piece.height < WIDEST:
             kept, place = np.zeros_like(region), np.s_[piece.y1 : piece.y2, piece.x1 : piece.x2]
@@ -204,13 +204,18 @@ def _without_panels(region: Mask, steps: tuple[Mask, Mask]) -> Mask:
     return region
 
 
-def _widest_piece(region: Mask, steps: Mask, span: tuple[int, ...]) -> tuple[int, int]:
-    """The longest run of rows within `span` that no straight edge divides."""
+def _widest_piece(
+    region: Mask, steps: Mask, span: tuple[int, ...], share: float
+) -> tuple[int, int]:
+    """The longest run of rows within `span` that no straight edge divides.
+
+    An edge counts if it parts most of the region, or runs along that `share` of a whole row.
+    """
     start, end = span
     joined = region[2:] & region[:-2]  # There is region on both sides.
     along = np.maximum(joined.sum(1, np.uint8), 0.5 * region.shape[1])
     dividing = (joined & steps[1:-1]).sum(1, np.uint8) > 0.75 * along
-    dividing |= steps[1:-1].sum(1, np.uint8) > 0.85 * region.shape[1]
+    dividing |= steps[1:-1].sum(1, np.uint8) > share * region.shape[1]
     edges = (1 + np.flatnonzero(dividing)).tolist()
     cuts = [start, *(edge for edge in edges if start + 2 < edge < end - 2), end]
     return max(pairwise(cuts), key=lambda piece: piece[1] - piece[0])

@@ -59,6 +59,7 @@ class PictureArea:
     SHORTEST_WAIT, LONGEST_WAIT = 15, 120  # Waits are counted in frames.
     LONGEST_BLANK_WAIT = 30
     LOOKS_TO_SHRINK = 6
+    EARLY_LOOKS_TO_SHRINK = 2  # An area that comes from one frame alone is given up sooner.
 
     def __init__(self, frame: Rect, preview: Iterable[Planes] = ()) -> None:
         """`preview` comes from frames all over the video, if those can be had in advance."""
@@ -67,6 +68,7 @@ class PictureArea:
         self._area = consensus([finding.area for _, finding in seen])
         self._moments = deque((planes for planes, _ in seen), MOMENTS)
         self._smaller: list[Rect] = []
+        self._settled = len(seen) > 1
         self._wait = self._looks_without_news = 0
 
     @property
@@ -102,10 +104,13 @@ class PictureArea:
         if self._area is None or not self._same(self._area | seen, self._area):
             self._area = seen | (self._area or seen)
         if self._same(seen, self._area):
-            self._smaller = []
+            self._smaller, self._settled = [], self._settled or len(self._moments) > 1
         elif finding.crisp:
             self._smaller = [area for area in self._smaller if self._same(area, seen)] + [seen]
-            if len(self._smaller) == self.LOOKS_TO_SHRINK:
+            early = not self._settled and len(self._moments) > 1
+            if len(self._smaller) >= (
+                self.EARLY_LOOKS_TO_SHRINK if early else self.LOOKS_TO_SHRINK
+            ):
                 self._area, self._smaller = consensus(self._smaller), []
 
     def _same(self, first: Rect, second: Rect) -> bool:
