@@ -1,4 +1,4 @@
-"""Decides whether others may see a frame, and masks it if so. In doubt, it looks again."""
+"""Decides whether others may see a frame, and masks it if so."""
 
 import logging
 import math
@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Literal
 
 import numpy as np
 
@@ -25,7 +26,7 @@ DOUBTFUL = "The frame may be from outside the body."
 NO_FIELD = "The endoscope's picture could not be told from the rest of the screen."
 
 NEAR_S = 2.0  # An `inside` that is this near another scene is not taken on trust.
-LIKELY, SURELY = 0.5, 0.9  # These are probabilities of `inside`.
+EVEN, LIKELY, SURELY = 0.5, 0.75, 0.9  # These are probabilities of `inside`.
 STRIDE_S = 0.3  # In a run of consecutive frames, writing is looked for this often.
 
 log = logging.getLogger(__name__)
@@ -83,13 +84,28 @@ class Screening:
     def screen(self, results: Iterable[Result]) -> Iterator[SafePicture | Withheld]:
         """One for each result. They carry their pictures, and are in the order of their frames."""
         for group in _groups(results):
-            masks = self._masks([each for each in group if each.scene in ("inside", None)])
+            judged = self._judge_together([r for r in group if r.scene in ("inside", None)])
             for result in group:
                 if result.scene in ("inside", None):
-                    yield self._judge(result, next(masks))
+                    yield next(judged)
                 else:
                     reason = OUTSIDE if result.scene == "outside" else BLANK
                     yield Withheld(result.without_pixels(), reason)
+
+    def _judge_together(self, group: list[Result]) -> Iterator[SafePicture | Withheld]:
+        """Well inside the body, a second look at both ends of a group does for all its frames."""
+        masks = list(self._masks(group))
+        trusted = len(group) > 2 and all(map(self._is_vouched_for, group))
+        trusted = trusted and all(self._extent(group[n], masks[n]) == "field" for n in (0, -1))
+        for result, mask in zip(group, masks, strict=True):
+            extent = "field" if trusted else self._extent(result, mask)
+            if mask is None or not mask.kept.any():
+                yield Withheld(result.without_pixels(), NO_FIELD)
+            elif extent is None:
+                yield Withheld(result.without_pixels(), DOUBTFUL)
+            else:
+                picture = mask.apply(result, self._pixel_aspect)
+                yield picture if extent == "field" else close_up(picture)
 
     def _masks(self, group: list[Result]) -> Iterator[Mask | None]:
         """Frames close in time share a mask, which hides whatever either end of them shows."""
@@ -111,23 +127,25 @@ class Screening:
         else:
             yield from (mask_of(result.picture) for result in group)
 
-    def _judge(self, result: Result, mask: Mask | None) -> SafePicture | Withheld:
-        if mask is None or not mask.kept.any():
-            return Withheld(result.without_pixels(), NO_FIELD)
-        tissue, near_exit = (
-            has_colours_of_tissue(result.picture, mask.area),
-            self._near_exit(result),
-        )
-        vouched_for = result.scene == "inside" and result.time_s is not None and not near_exit
-        if vouched_for and tissue:
-            return mask.apply(result, self._pixel_aspect)
-        if (chance := chance_of_inside(result.picture, mask.area)) is not None:
-            if chance >= (LIKELY if vouched_for else SURELY):
-                return mask.apply(result, self._pixel_aspect)
-        elif tissue and not near_exit:
-            picture = mask.apply(result, self._pixel_aspect)
-            return picture if result.scene else close_up(picture)
-        return Withheld(result.without_pixels(), DOUBTFUL)
+    def _extent(self, result: Result, mask: Mask | None) -> Literal["field", "close-up"] | None:
+        """How much of a frame may be shown.
+
+        A run counts doubt as `inside`, since it must hide no polyp. Here doubt must hide a face.
+        """
+        if mask is None:
+            return None
+        tissue = has_colours_of_tissue(result.picture, mask.area)
+        if (chance := chance_of_inside(result.picture, mask.area)) is None:
+            if not tissue or self._near_exit(result):
+                return None
+            return "field" if result.scene else "close-up"
+        needed = SURELY if not tissue else EVEN if self._is_vouched_for(result) else LIKELY
+        return "field" if chance >= needed else None
+
+    def _is_vouched_for(self, result: Result) -> bool:
+        """Whether the run called this frame of a video `inside`, and all those around it too."""
+        in_video = result.time_s is not None
+        return in_video and result.scene == "inside" and not self._near_exit(result)
 
     def _near_exit(self, result: Result) -> bool:
         time_s = result.time_s or 0.0

@@ -71,6 +71,22 @@ def test_the_room_is_withheld_even_if_the_records_do_not_say_so(stored, second_l
     assert kinds == [Withheld, Withheld, SafePicture, SafePicture]
 
 
+def test_a_room_that_the_run_mistook_all_through_is_withheld(tmp_path, second_look):
+    class Credulous(SceneEngine):
+        def __call__(self, pictures):
+            return (
+                super()
+                .__call__(pictures)
+                ._replace(scene=np.float32([(0.4, 0.6, 0)] * len(pictures)))
+            )
+
+    clip = write_clip(tmp_path / "a.mp4", pictures=[SCREEN.draw(i, room(i))[0] for i in range(6)])
+    marker_pipeline(clip, engine=Credulous(), out=tmp_path / "a.jsonl").run()
+    stored = StoredResults(tmp_path / "a.jsonl")
+    assert {each.scene for each in stored} == {"inside"}
+    assert {each.reason for each in safe_pictures(stored, "0", stored)} == {screening.DOUBTFUL}
+
+
 def test_without_a_second_look_less_is_shown(stored, no_second_look):
     next_to_the_room, later = pictures_of(stored, (12, 50))
     assert next_to_the_room.reason == screening.DOUBTFUL
