@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from avpdn_stream.cli.options import PATH, feed_option, setting_options, threshold_option
+from avpdn_stream.cli.share import share
 from avpdn_stream.cli.signals import Signals
 from avpdn_stream.core.errors import UsageError
 
@@ -48,4 +49,4 @@ def export(
     log.info("wrote %s", out)
 
 
-COMMANDS = [export]
+COMMANDS = [export, share]

@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Event
 
 from avpdn_stream.core.errors import SourceError
-from avpdn_stream.core.picture import Picture
+from avpdn_stream.core.files import VIDEO_SUFFIXES
 from avpdn_stream.core.records import Result
 from avpdn_stream.render.masking import Masker, SafePicture, Withheld
 from avpdn_stream.results.screening import Screening
@@ -23,6 +23,7 @@ from avpdn_stream.video.sources.base import Source
 from avpdn_stream.video.sources.image_folder import ImageFolder
 from avpdn_stream.video.sources.opening import open_source
 
+SHARED = "shared"  # This note is in the run files of a shared copy.
 SEEK_PAST_S = 3.0  # A frame that is nearer than this is reached as quickly by decoding on.
 KEYFRAME_WITHIN_S = 20.0  # A source that starts further back than this after a seek cannot seek.
 
@@ -61,11 +62,15 @@ def screening_of(stored: StoredResults, feed: str, source: Source) -> Screening:
 
 
 def reopen_source(stored: StoredResults, feed: str, given: Path | None) -> Source:
-    """`given`, else where it was in the run, else beside the results."""
-    about = stored.source_of(feed)
+    """Opens `given`, or else the source where it was in the run, or else beside the results."""
+    about, namesake = stored.source_of(feed), stored.path.with_suffix("")
+    if not (given or about) and namesake.suffix.lower() in VIDEO_SUFFIXES and namesake.exists():
+        given = namesake  # Results without a run file, named as in a batch: `a.mp4.jsonl`.
     if given is None:
         if not about:
             raise SourceError(f"{stored.path}: no run file names its source; give --source")
+        if not about.path and stored.run and stored.run.notes.get(SHARED):
+            raise SourceError("this copy was shared without its video")
         if not about.path:
             raise SourceError("a live feed's pictures are not kept")
         places = (Path(about.path), stored.path.with_name(Path(about.path).name))
@@ -83,7 +88,8 @@ def with_pictures(results: Iterable[Result], source: Source) -> Iterator[Result]
         images = {path.name: path for path in source.files}
         for result in results:
             path = images.get(result.file or "")
-            yield attach(result, Still.open(path) if path else None, source)
+            frame = Result.of(Still.open(path), result.frame, result.time_s) if path else None
+            yield attach(result, frame, source)
         return
     with ExitStack() as decoding:
         frames: Iterator[Result] = iter(())
@@ -97,13 +103,15 @@ def with_pictures(results: Iterable[Result], source: Source) -> Iterator[Result]
                     seeks &= time_s - (frame.time_s or 0) < KEYFRAME_WITHIN_S
             if frame and frame.frame < result.frame:
                 frame = next((each for each in frames if each.frame >= result.frame), None)
-            same = (
-                frame and frame.frame == result.frame and abs((frame.time_s or 0) - time_s) < 2e-3
-            )
-            yield attach(result, frame.picture if frame and same else None, source)
+            yield attach(result, frame, source)
 
 
-def attach(result: Result, picture: Picture | None, source: Source) -> Result:
-    if picture is None or (picture.width, picture.height) != (result.width, result.height):
+def attach(result: Result, frame: Result | None, source: Source) -> Result:
+    """The result with the picture of that decoded frame, which must be the very same frame."""
+    if not (
+        frame
+        and (frame.frame, frame.width, frame.height) == (result.frame, result.width, result.height)
+        and abs((frame.time_s or 0) - (result.time_s or 0)) < 2e-3
+    ):
         raise SourceError(f"{source.label}: does not match the results at frame {result.frame}")
-    return replace(result, picture=picture)
+    return replace(result, picture=frame.picture)
