@@ -75,7 +75,7 @@ def evaluate(
 ) -> None:
     """Score weights, or stored results, on labelled data.
 
-    DATA is a data set's folder, a COCO file, a YOLO data.yaml, or a video beside its boxes.
+    DATA is a data set's folder, a COCO or CVAT file, a YOLO data.yaml, or a video beside its boxes.
     """
     from avpdn_stream.core.files import check_outputs
     from avpdn_stream.datasets import splits

@@ -55,7 +55,7 @@ def check_apart(data: DataSet) -> None:
         raise AvpdnError(f"{data.root}: {messages[0]}")
     if copies := list(_copies(clips)):
         _drop(data, copies)
-    _warn_of_variants(data, [clip for clip in clips if clip.files])
+    _warn_of_names(data, [clip for clip in clips if clip.files])
 
 
 def _drop(data: DataSet, copies: list[tuple[Example, Example]]) -> None:
@@ -74,8 +74,12 @@ def _drop(data: DataSet, copies: list[tuple[Example, Example]]) -> None:
     report_left_out("copies of pictures that another split has", named)
 
 
-def _warn_of_variants(data: DataSet, clips: list[Clip]) -> None:
-    """Roboflow's variants of one picture share a name, but so may two uploads."""
+def _warn_of_names(data: DataSet, clips: list[Clip]) -> None:
+    """Frames of one video, or Roboflow's variants of one picture, share a name. So may others."""
+    named = (Example(clip, clip.files[0]) for clip in clips if clip.guessed)
+    if shared := list(_across_splits(named, lambda frame: frame.clip.name)):
+        count, first = several(len(shared), "sequence"), shared[0][0].clip.name
+        log.warning("%s: by their names, two splits share %s, such as %s", data.root, count, first)
     stills = (Example(clip, clip.files[0]) for clip in clips if clip.lone)
     variants = (still for still in stills if ".rf." in still.file)
     if shared := list(_across_splits(variants, lambda still: still.clip.name)):
@@ -86,7 +90,10 @@ def _warn_of_variants(data: DataSet, clips: list[Clip]) -> None:
 def _shared(clips: list[Clip]) -> Iterator[str]:
     first_of: dict[str, Clip] = {}
     for clip in clips:
-        names = {"sequence": None if clip.lone else clip.name, "patient": clip.patient}
+        names = {
+            "sequence": None if clip.lone or clip.guessed else clip.name,
+            "patient": clip.patient,
+        }
         for what in (f"{kind} {name}" for kind, name in names.items() if name):
             if (first := first_of.setdefault(what, clip)).split != clip.split:
                 yield f"{what} is in both {first.split} and {clip.split}"

@@ -27,7 +27,7 @@ class Clip:
     fps: float | None = None  # It is set if the images are consecutive frames.
     video_size: Size | None = None  # It is set for a video file.
     patient: str | None = None
-    guessed: str | None = None  # The sequence that a lone still seems to come from.
+    guessed: str | None = None  # The sequence, if only names or looks suggest it.
 
     @property
     def group(self) -> str:

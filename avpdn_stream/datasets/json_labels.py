@@ -1,6 +1,7 @@
-"""Reads labels from JSON: COCO, Kvasir-SEG, and a list of boxes for each frame of a video."""
+"""Reads labels from JSON: COCO, LabelMe, Kvasir-SEG, and the boxes of a video's frames."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from contextlib import AbstractContextManager
@@ -9,16 +10,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from avpdn_stream.datasets.labels import (
+    POLYP,
     SPECK,
     Label,
     LabelError,
     Size,
     check_size,
     corners,
+    extent,
     numbers,
     reading,
 )
 
+_IGNORE = "__ignore__"  # LabelMe's name for a region that is neither hit nor missed.
 _BETWEEN = re.compile(r"[\s,:]*")
 
 
@@ -151,6 +155,43 @@ def read_kvasir(labels: JsonFile, file: str, size: Size) -> list[Label]:
             if not (x1 <= x2 and (x2 - x1) * (y2 - y1) <= SPECK * size[0] * size[1] and y1 <= y2):
                 found.append(Label(corners([x1, y1, x2, y2], size)))
         return found
+
+
+def fits_labelme(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'"shapes"' in file.read()
+
+
+def read_labelme(path: Path, size: Size) -> list[Label]:
+    """Shapes with the same label and `group_id` are parts of one polyp."""
+    file, labels = JsonFile(path), []
+    parts: dict[tuple[str, object], list[tuple[float, float]]] = defaultdict(list)
+    with file.reading("imageWidth"):
+        check_size(file.content.get("imageWidth"), file.content.get("imageHeight"), size)
+    with file.reading("shapes"):
+        shapes = list(file.content["shapes"])
+        unboxed = [name for name, on in (file.content.get("flags") or {}).items() if on]
+        unboxed = [name for name in unboxed if name.lower() == POLYP]
+    for position, shape in enumerate(shapes):
+        with file.reading("shapes", position):
+            name, kind, points = shape["label"].strip(), shape.get("shape_type"), shape["points"]
+            if kind == "circle":
+                (x, y), radius = points[0], math.dist(*points)
+                points = [[x - radius, y - radius], [x + radius, y + radius]]
+            if kind in ("point", "points", "line") or (kind == "linestrip" and len(points) < 3):
+                unboxed.append(name)
+            elif name != "_background_":
+                box, group = corners(extent(points), size), shape.get("group_id")
+                parts[name, f"#{position}" if group is None else group] += [box[:2], box[2:]]
+    usual = next((name for name, _ in parts if name != _IGNORE), POLYP)
+    for (name, _), points in parts.items():
+        labels.append(
+            Label(extent(points), usual if name == _IGNORE else name, None, name == _IGNORE)
+        )
+    if unboxed and not labels:  # The frame would pass for polyp-free.
+        with file.reading("shapes"):
+            raise ValueError(f"a point, line or flag gives {unboxed[0]} no box")
+    return labels
 
 
 def fits_frames(content: Any) -> bool:

@@ -38,7 +38,7 @@ def reading(path: Path, line: int | Callable[[], int]) -> Iterator[None]:
     """Turns an error about a value into a LabelError that names the file and line."""
     try:
         yield
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise LabelError(f"{path}, line {line() if callable(line) else line}: {cause}") from error
 
@@ -69,6 +69,11 @@ def corners(xyxy: Sequence[Any], size: Size) -> Corners:
     if inside[2] <= inside[0] or inside[3] <= inside[1]:
         raise ValueError(f"{shown} lies outside the {size[0]}x{size[1]} frame")
     return inside
+
+
+def extent(points: Sequence[Sequence[Any]]) -> Corners:
+    xs, ys = zip(*(numbers(point, 2) for point in points), strict=True)
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def check_size(width: Any, height: Any, size: Size) -> None:

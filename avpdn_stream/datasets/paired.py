@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from avpdn_stream.core.errors import AvpdnError, several
 from avpdn_stream.datasets.clip import DEFAULT_FPS, Clip, DataSet
+from avpdn_stream.datasets.json_labels import fits_labelme, read_labelme
 from avpdn_stream.datasets.labels import POLYP, Label, LabelError, Size, no_polyps
 from avpdn_stream.datasets.masks import read_mask
 from avpdn_stream.datasets.text_labels import (
@@ -58,6 +59,7 @@ class Kind(NamedTuple):
 
 
 _LDPOLYPVIDEO = Kind("LDPolypVideo", read_counted, fps=DEFAULT_FPS)
+_LABELME = Kind("LabelMe", read_labelme, None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +109,8 @@ def open_paired(tree: Tree, index_file: Path | None, polyp_free: bool) -> DataSe
             clips.append(_polyp_free_clip(tree, folder))
         else:
             no_label += [folder / file for file in tree[folder].images]
-    if no_label and yolo in kinds.values():
-        log.warning("%s: many images have no label file; %s", tree.root, _SAY_SO)
+    if no_label and {yolo, _LABELME} & {*kinds.values()}:
+        log.warning("%s: some images have no label file; %s", tree.root, _SAY_SO)
     pairings = (clip.read for clip in clips if isinstance(clip.read, Pairing))
     if absent := sum([*each.odd.values()].count(None) for each in pairings):
         log.info(
@@ -162,12 +164,14 @@ def _find_labels(tree: Tree, folder: Path) -> Found | None:
     images = tree[folder].images
     candidates = [
         Found(place, [n for n in tree[place].others if suffix(n) == kind and n not in NAME_LISTS])
-        for kind in (".xml", ".txt")
+        for kind in (".xml", ".json", ".txt")
         for place in (*twins, folder)
     ]
     candidates += [Found(twin, tree[twin].images) for twin in twins]
     for candidate in candidates:
-        if candidate.names and any(_pairs(images, candidate.names).values()):
+        pairs = _pairs(images, candidate.names) if candidate.names else {}
+        first = next(filter(None, pairs.values()), None)
+        if first and (suffix(first) != ".json" or fits_labelme(candidate.folder / first)):
             return candidate
     masks = [name for name in images if _MASK_IN_NAME.search(name)]
     return Found(folder, masks) if 0 < len(masks) < len(images) else None
@@ -193,6 +197,8 @@ def _kind(folder: Path, labels: Found, text: Kind) -> Kind:
         if _REAL_COLON.fullmatch(folder.name):
             return Kind("REAL-Colon", partial(read_voc, one_class=True), fps=DEFAULT_FPS)
         return Kind("Pascal VOC", read_voc, None)
+    if suffix(labels.names[0]) == ".json":
+        return _LABELME
     if suffix(labels.names[0]) == ".txt":
         return text
     if (

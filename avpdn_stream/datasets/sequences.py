@@ -6,13 +6,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
-from avpdn_stream.datasets.clip import Clip, frame_order
+from avpdn_stream.datasets.clip import DEFAULT_FPS, Clip, frame_order
 from avpdn_stream.datasets.labels import LabelError, numbers, reading
 from avpdn_stream.datasets.tree import IMAGE_WORD, Tree, split_named, stem
 
 _NO_SEQUENCE = re.compile(r"default|data|(negative|positive)s?", re.IGNORECASE)  # CVAT, FiftyOne
+_NAMED_FRAME = re.compile(
+    r"(\d+(?=-\d)|(?:seq|sequence|case|clip|video|patient)[ _-]?\d+)[_-](?:frame[_-]?)?(\d+)", re.I
+)
 
 
 def name_clips(tree: Tree, clips: list[Clip]) -> list[Clip]:
@@ -67,7 +71,10 @@ def _place(parts: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def apply_tables(tree: Tree, clips: list[Clip]) -> list[Clip]:
-    for path in tree.files(".csv", depth=1):
+    tables = list(tree.files(".csv", depth=1))
+    if not any(path.name.lower() == "sequences.csv" for path in tables):
+        clips = _by_names(clips)
+    for path in tables:
         if path.name.lower() == "sequences.csv":
             clips = _regroup(path, clips)
         elif path.name.lower() == "video_info.csv":
@@ -79,6 +86,34 @@ def apply_tables(tree: Tree, clips: list[Clip]) -> list[Clip]:
                     if clip := by_name.get(row["unique_video_name"]):
                         clip.fps = rate
     return clips
+
+
+def _by_names(clips: list[Clip]) -> list[Clip]:
+    """Makes sequences of a flat folder whose names leave no doubt, like 12-345 or case7_003."""
+    folders, regrouped = defaultdict(list), []
+    for clip in clips:
+        folders[(clip.path, clip.read, clip.split) if clip.lone else clip].append(clip)
+    for first, *others in folders.values():
+        files = [file for clip in (first, *others) for file in clip.files]
+        found = [*takewhile(bool, (_NAMED_FRAME.fullmatch(stem(file)) for file in files))]
+        members = defaultdict(list)
+        for file, match in zip(files, filter(None, found), strict=False):
+            members[match[1]].append((int(match[2]), file))
+        # One prefix for the whole folder, or one for each file, tells nothing.
+        if len(found) < len(files) or not 1 < len(members) < len(files):
+            regrouped += [first, *others]
+            continue
+        for name, frames in members.items():
+            own = [file for _, file in frames]
+            unbroken = frames[-1][0] - frames[0][0] + 1 == len(frames) >= DEFAULT_FPS
+            fps = first.fps or (DEFAULT_FPS if unbroken and name.isdecimal() else None)
+            rest = [file for file in first.unlabelled if file.startswith(f"{name}-")]
+            regrouped.append(
+                replace(
+                    first, name=name, files=own, unlabelled=rest, lone=False, fps=fps, guessed=name
+                )
+            )
+    return regrouped
 
 
 def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
@@ -98,7 +133,7 @@ def _regroup(path: Path, clips: list[Clip]) -> list[Clip]:
     if not sequence_of and not patient_of:
         raise LabelError(f"{path}: has no rows")
     regrouped, members = [], defaultdict(list)
-    for clip in clips:
+    for clip in clips if sequence_of else _by_names(clips):
         if clip.timed or not sequence_of:
             regrouped.append(clip)
             continue

@@ -75,6 +75,8 @@ def suffix(name: str) -> str:
 
 def split_named(name: str) -> str | None:
     """Returns `train` for names like train2019, TrainValid or instances_train."""
+    if re.search("train[ _-]val", name, re.IGNORECASE):  # CVC-VideoClinicDBtrain_valid
+        return "train"
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
     return next(filter(None, (SPLIT_OF_WORD.get(word.lower()) for word in words)), None)
 

@@ -1,4 +1,4 @@
-"""Pascal VOC's XML, also as REAL-Colon and KUMC write it. Its `filename` is never trusted."""
+"""Parses XML, and reads Pascal VOC, also as REAL-Colon and KUMC write it."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from avpdn_stream.datasets.labels import (
 
 
 def read_voc(path: Path, size: Size, *, one_class: bool = False) -> list[Label]:
-    root, lines = _parse(path)
+    root, lines = parse_xml(path)
     with reading(path, lines[root]):
         if root.tag != "annotation":
             raise ValueError(f"expected <annotation>, not <{root.tag}>")
@@ -43,8 +43,8 @@ def _text(element: Element, tag: str) -> str:
     return element.findtext(tag, "").strip()
 
 
-def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
-    """ElementTree's own parser forgets the lines."""
+def parse_xml(path: Path) -> tuple[Element, dict[Element, int]]:
+    """Also returns each element's line, which ElementTree's own parser forgets."""
     parser, builder, lines = expat.ParserCreate(), TreeBuilder(), {}
 
     def start(tag: str, attributes: Any) -> None:
@@ -58,5 +58,5 @@ def _parse(path: Path) -> tuple[Element, dict[Element, int]]:
         cause = str(error).partition(": line")[0]
         raise LabelError(f"{path}, line {parser.CurrentLineNumber}: not XML: {cause}") from error
     finally:
-        parser.StartElementHandler = None  # a cycle, which would keep millions of parsers waiting
+        parser.StartElementHandler = None  # This breaks a cycle that would keep each parser alive.
     return builder.close(), lines

@@ -22,6 +22,7 @@ class Detecting(Origin):
         self.detector = detector = Detector(settings)
         engine, weights = detector.engine, detector.weights
         super().__init__(detector.with_thresholds(settings), detector.classes, AP_FLOOR)
+        self.keeps_weak_boxes = settings.threshold is None
         self.trained_on = weights.info.trained_on
         self.about = {
             "weights": {"name": weights.path.name, "sha256": weights.sha256},

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 class Origin(ABC):
     partial = False  # Frames were skipped on purpose.
     tracked = False  # The boxes already have tracks that were made with `settings`.
+    keeps_weak_boxes = True  # As in a run, this holds unless a threshold is given.
     trained_on: tuple[str, ...] = ()  # The marks of the data sets that the weights were trained on.
 
     def __init__(self, settings: Settings, classes: tuple[str, ...], floor: float) -> None:
@@ -73,6 +74,7 @@ class Stored(Origin):
             tuple(classes),
             max(floors),
         )
+        self.keeps_weak_boxes = "threshold" not in flags
         timed = all(first.time_s is not None for file in self.files for first in islice(file, 1))
         self.tracked = (
             timed

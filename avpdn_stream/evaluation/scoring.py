@@ -86,7 +86,7 @@ def evaluate(
         origin.classes, {label.name for label in truth.all_labels()}, any_class=any_class
     )
     matcher, errors = Matcher(classes.names), Worst(worst, settings.threshold)
-    events = EventMetrics(settings, origin.floor, tracked=origin.tracked)
+    events = EventMetrics(origin)
     waiting = {clip: set(files) for clip, files in truth.readable.items()}
     total = sum(map(len, waiting.values()))
     sizes: dict[Clip, Size] = {}
@@ -95,15 +95,17 @@ def evaluate(
     for example, result in tqdm(pairs, total=total, leave=False, disable=None, unit=" frames"):
         clip, file = example
         if file not in truth.readable[clip]:
+            if clip.timed:
+                events.add(clip, None, result)
             continue
         if file not in waiting[clip]:
             raise AvpdnError(f"the results have two records for {example}")
         waiting[clip].remove(file)
         _check_size(example, result, sizes)
         labels = classes.labels(truth.of(example))
-        matcher.add(clip.group, labels, classes.boxes(result.boxes), result.roi.size)
+        matcher.add(clip.group, labels, boxes := classes.boxes(result.boxes), result.roi.size)
         scenes.update(filter(None, [result.scene]))
-        errors.add(example, labels, result)
+        errors.add(example, labels, boxes, result)
         if clip.timed:
             events.add(clip, labels, result)
 

@@ -5,13 +5,16 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from avpdn_stream.core.boxes import Box
-from avpdn_stream.datasets.labels import Label
+from avpdn_stream.core.boxes import Box, Rect
+from avpdn_stream.core.records import Result
+from avpdn_stream.datasets.clip import Clip, Example
+from avpdn_stream.datasets.labels import Label, no_polyps
 from avpdn_stream.datasets.opening import open_data_set
 from avpdn_stream.evaluation import matching, outputs
 from avpdn_stream.evaluation.frame_metrics import FrameMetrics, interval, point_estimates, resample
 from avpdn_stream.evaluation.origin import Stored
 from avpdn_stream.evaluation.scoring import Truth, evaluate
+from avpdn_stream.evaluation.worst import FALSE, MISSED, Worst, write_sheet
 from tests import layouts
 from tests.clips import write_clip
 from tests.command import avpdn, records
@@ -221,3 +224,48 @@ def test_old_outputs_survive_a_failure_while_writing(video, tmp_path, monkeypatc
     with pytest.raises(OSError, match="No space"):
         outputs.write_outputs(tmp_path, [done], origin, None)
     assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(old, "old")
+
+
+@pytest.mark.parametrize("unlabelled", [(), range(8, 45)])
+def test_sightings_are_those_of_a_runs_events(unlabelled, tmp_path):
+    """Frames without labels keep a track going, as they do in a run."""
+    for n in range(90):
+        marked = n < 52 or n >= 82
+        put(tmp_path / f"data/Images/7/{n}.jpg", screen(n % 52, marked=marked))
+        if n not in unlabelled:
+            box = " ".join(map(str, marker_box(n)))
+            put(tmp_path / f"data/Annotations/7/{n}.txt", f"1\n{box}" if n < 52 else "0")
+    frames, tracking = tmp_path / "data/Images/7", {"hold_s": 0.5, "alert_threshold": 0.5}
+    marker_pipeline(frames, fps=25, events=tmp_path / "events.jsonl", **tracking).run()
+    marker_pipeline(frames, fps=25, out=tmp_path / "a.jsonl", threshold=0.01).run()
+    origin = Stored([tmp_path / "a.jsonl"], tracking, None)
+    totals = evaluate(Truth(open_data_set(tmp_path / "data"), None), origin).events.totals()
+    assert totals["sightings"] == len(records(tmp_path / "events.jsonl")) == 2
+    assert totals["false_alerts"] == 1
+
+
+def worst_of(frames, folder=None, scene=None):
+    worst, clip = Worst(3, 0.5), Clip(name="<a>", path=folder, files=[], read=no_polyps)
+    size = {"width": WIDTH, "height": HEIGHT, "roi": Rect(0, 0, WIDTH, HEIGHT)}
+    for n, (labels, boxes) in enumerate(frames):
+        result = Result(feed="0", frame=n, time_s=None, boxes=boxes, scene=scene, **size)
+        worst.add(Example(clip, f"{n}.jpg"), labels, boxes, result)
+    return worst
+
+
+def test_the_errors_page_counts_as_the_metrics_do(random_frames):
+    totals, measures = worst_of(random_frames).totals, metrics_of(random_frames).at(0.5)
+    assert totals[FALSE] == round(measures["false_boxes_per_frame"] * len(random_frames)) > 9
+    assert totals[MISSED] == round((1 - measures["recall"]) * totals["labels"]) > 9
+
+
+def test_a_miss_names_the_box_on_it_and_the_room_gets_no_picture(tmp_path):
+    layouts.put_frame(tmp_path / "0.jpg", 1)
+    x1, y1, x2, y2 = marker_box(1)
+    frames = [([Label((x1, y1, x2, y2))], [Box((x1, y1, (3 * x1 + x2) / 4, y2), 0.93, "polyp")])]
+    write_sheet(page := tmp_path / "errors.html", {"set": worst_of(frames, tmp_path)})
+    text = page.read_text()
+    assert "A box on it scores 0.93, but their IoU is only 0.25." in text
+    assert "1 of 1 label is missed" in text and "&lt;a&gt;" in text and "<a>" not in text
+    write_sheet(page, {"set": worst_of(frames, tmp_path, "outside")})
+    assert "data:image/jpeg" not in page.read_text() and "outside the body" in page.read_text()
