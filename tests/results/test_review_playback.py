@@ -8,8 +8,9 @@ import pytest
 
 from avpdn_stream.results.review import playback
 from avpdn_stream.results.review.playback import Playback
-from avpdn_stream.video.sources.file import VideoFile
+from avpdn_stream.video.sources.opening import open_source
 from tests.clips import packet_spans, write_clip
+from tests.dicom_files import jpeg_dicom, video_dicom
 from tests.marker import screen
 
 COUNT = 80
@@ -17,11 +18,15 @@ OPEN_GOP = {"x264-params": "open-gop=1:b-adapt=0:bframes=2", "g": "12"}
 B_FRAMES = {"bf": "2", "g": "12"}
 
 
-def numbered(path, count=COUNT, **options):
+def numbered(path, count=COUNT, first=0, **options):
+    return write_clip(path, pictures=numbered_pictures(count, first), **options)
+
+
+def numbered_pictures(count, first=0):
     pictures = [screen(index) for index in range(count)]
-    for index, pixels in enumerate(pictures):
+    for index, pixels in enumerate(pictures, first):
         pixels[:16, :128] = np.repeat([255 * (index >> bit & 1) for bit in range(8)], 16)[:, None]
-    return write_clip(path, pictures=pictures, **options)
+    return pictures
 
 
 def number_on(pixels):
@@ -30,14 +35,17 @@ def number_on(pixels):
 
 def assert_seeks(path, monkeypatch, *, directly=True, keep=slice(None)):
     """With `directly`, no frame past the first keyframes is reached by decoding from the start."""
-    frames = list(VideoFile(path).frames(Event()))[keep]
-    player = Playback(VideoFile(path), [each.without_pixels() for each in frames], keep.step or 1)
+    frames = list(open_source("0", path, fps=None).frames(Event()))[keep]
+    player = Playback(
+        open_source("0", path, fps=None), [each.without_pixels() for each in frames], keep.step or 1
+    )
     last = len(frames) - 1
     for index in (0, 1, 3, None, last, last - 1, *range(last - 2, last // 2, -5), last - 3):
         if index is None:
             if directly:
                 monkeypatch.setattr(playback, "with_pictures", None)
             continue
+        index %= len(frames)
         shown = cv2.imdecode(np.frombuffer(player.jpeg(index), np.uint8), cv2.IMREAD_COLOR)
         assert number_on(shown) == number_on(frames[index].pixels()), index
 
@@ -68,6 +76,26 @@ def test_timestamps_that_jump_back(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "directly"), [("a.mp4", True), ("a.ts", False)])
 def test_results_of_a_part(tmp_path, monkeypatch, name, directly):
     assert_seeks(numbered(tmp_path / name), monkeypatch, directly=directly, keep=slice(9, 60, 3))
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "ts"])
+def test_segments(tmp_path, monkeypatch, suffix):
+    for first, count in ((0, 30), (30, 29), (59, 4)):
+        numbered(tmp_path / f"{first}.{suffix}", count, first)
+    assert_seeks(tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.h264"])
+def test_dicom_video(tmp_path, monkeypatch, name):
+    clip = numbered(tmp_path / name)
+    video_dicom(tmp_path / "IM1", clip, fragments=3, count=COUNT, FrameTime=33.3)
+    assert_seeks(tmp_path / "IM1", monkeypatch)
+
+
+@pytest.mark.parametrize("count", [1, 30])
+def test_dicom_pictures(tmp_path, monkeypatch, count):
+    jpeg_dicom(tmp_path / "IM1", numbered_pictures(count, 5), FrameTime=40)
+    assert_seeks(tmp_path / "IM1", monkeypatch, directly=False)
 
 
 def test_a_damaged_file(tmp_path, monkeypatch):

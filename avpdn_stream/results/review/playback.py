@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from functools import cached_property
 from itertools import chain, dropwhile, islice
 from threading import Event, Lock
+from typing import NamedTuple
 
 import av
 import cv2
@@ -24,9 +25,11 @@ from avpdn_stream.results.pictures import with_pictures
 from avpdn_stream.video.decode.container import OpenVideo, open_video
 from avpdn_stream.video.decode.decoding import Decoding
 from avpdn_stream.video.decode.ffmpeg import Packet
+from avpdn_stream.video.decode.streams import Media
 from avpdn_stream.video.pictures.av_frame import picture_of
 from avpdn_stream.video.sources.base import Source
-from avpdn_stream.video.sources.file import VideoFile
+from avpdn_stream.video.sources.file import EncodedVideo
+from avpdn_stream.video.sources.segments import Segments
 
 JPEG_QUALITY = 92
 CLOSE_UP_HEIGHT = 256
@@ -41,7 +44,9 @@ type Frames = Generator[tuple[float, av.VideoFrame], None, None]
 
 class Playback:
     def __init__(self, source: Source, records: Sequence[Result], every: int) -> None:
-        seeker = _Seeker(source, records, every) if type(source) is VideoFile else None
+        videos: Sequence[Source] = source._parts if isinstance(source, Segments) else [source]
+        encoded = [each for each in videos if isinstance(each, EncodedVideo)]
+        seeker = _Seeker(encoded, records, every) if encoded else None
         self.pixel_aspect = source.pixel_aspect
         # Close-ups have a decoder of their own, so that they do not interrupt play.
         self._playing, self._aside = (_Cursor(source, records, seeker) for _ in range(2))
@@ -94,69 +99,105 @@ class _Cursor:
         yield from (each.picture for each in rest)
 
 
+class _Part(NamedTuple):
+    """One file of a recording."""
+
+    media: Media
+    start_s: float
+    origin_s: float  # A frame's time in the recording is its timestamp less this.
+
+
 class _Seeker:
-    """Jumps into a video file. It gives up where it cannot be sure of a frame's identity.
+    """Jumps into a video, and gives up where it cannot be sure of a frame's identity.
 
     A run scans a whole file before it seeks, to learn the frames' numbers. Here the records
     already hold them, so that a seek needs only the file's own timestamps.
     """
 
-    def __init__(self, source: VideoFile, records: Sequence[Result], every: int) -> None:
-        self._source, self._records, self._every = source, records, every
+    def __init__(
+        self, videos: Sequence[EncodedVideo], records: Sequence[Result], every: int
+    ) -> None:
+        self._videos, self._records, self._every = videos, records, every
 
     def pictures(self, index: int) -> Iterator[Picture]:
         """The pictures of the records from `index` on, for as long as they are found."""
-        first = self._records[index]
-        with suppress(av.FFmpegError, SourceError), open_video(self._source.path) as video:
-            context = video.stream.codec_context
-            context.thread_type, context.thread_count = "AUTO", min(MAX_THREADS, usable_cores())
-            if (origin_s := self._origin_s) is not None:
-                frames = _by_time(video, origin_s, first.time_s or 0, self._source.interval_s)
-            else:
-                frames = _by_count(video, self._keyframes, first.frame)
-            with closing(frames):
-                for record in islice(self._records, index, None):
-                    wanted = record.frame if origin_s is None else record.time_s or 0
-                    found = next((each for each in frames if each[0] > wanted - SAME_TIME_S), None)
-                    if found is None or found[0] > wanted + SAME_TIME_S:
-                        return
-                    yield picture_of(found[1])
+        with suppress(av.FFmpegError, SourceError), closing(self._frames(index)) as frames:
+            for record in islice(self._records, index, None):
+                wanted = (record.time_s or 0) if self._parts else record.frame
+                found = next((each for each in frames if each[0] > wanted - SAME_TIME_S), None)
+                if found is None or found[0] > wanted + SAME_TIME_S:
+                    return
+                yield picture_of(found[1])
+
+    def _frames(self, index: int) -> Frames:
+        first, interval_s = self._records[index], self._videos[0].interval_s
+        if self._parts:
+            time_s = first.time_s or 0
+            begun = bisect_right(self._parts, time_s + SAME_TIME_S, key=lambda part: part.start_s)
+            for media, start_s, origin_s in self._parts[begun - 1 :]:
+                with _open_with_threads(media) as video:
+                    yield from _by_time(video, origin_s, max(time_s, start_s), interval_s)
+        elif len(self._videos) == 1:
+            with _open_with_threads(self._videos[0].media) as video:
+                yield from _by_count(video, self._keyframes, first.frame)
 
     @cached_property
-    def _origin_s(self) -> float | None:
-        """The timestamp of time 0, if a record's time is simply the time since then.
+    def _parts(self) -> list[_Part]:
+        """It is empty unless the records' times follow from the timestamps.
 
-        That is not so after timestamps jump back, and then the file ends at another time than
-        the records do.
+        They do not after timestamps jump back, and then the video ends earlier than its records.
         """
-        with open_video(self._source.path) as video:
-            kind, reordered = video.container.format.name, video.stream.codec_context.has_b_frames
-            stamp_s = next((stamp_s for _, stamp_s in Decoding(video, _ignore).frames()), None)
-        if stamp_s is None or (kind == "avi" and reordered):
-            return None
-        if self._records[0].time_s:  # The first frames may be lost, and still count.
-            with closing(self._source.frames(Event())) as frames:
-                stamp_s -= next(frames).time_s or 0
-        if kind == "avi" or kind.startswith("mov"):  # Their timestamps cannot jump back.
-            return stamp_s
-        end_s = stamp_s + (self._records[-1].time_s or 0)
-        with open_video(self._source.path) as video, suppress(av.FFmpegError, ValueError):
-            unit_s = float(video.stream.time_base or 1)
-            video.container.seek(round((end_s - SEEK_PAST_S) / unit_s), stream=video.stream)
-            last_s = max(p.pts for p in video.packets(_ignore) if p.pts is not None) * unit_s
-            if abs(last_s - end_s) < (self._every + 1.5) * self._source.interval_s:
-                return stamp_s
-        return None
+        parts, start_s, alone = [], 0.0, len(self._videos) == 1
+        for video in self._videos:
+            if (stamp_s := _first_stamp_s(video)) is None:
+                return []
+            parts.append(_Part(video.media, start_s, stamp_s - start_s))
+            if alone and video.format.startswith(("mov", "avi")):  # These cannot jump back.
+                return parts
+            start_s += _last_stamp_s(video, stamp_s) - stamp_s + video.interval_s
+        end_s = self._records[-1].time_s or 0
+        frames_left = (start_s - end_s) / self._videos[-1].interval_s - 1
+        unstamped = 2 if self._videos[-1].format == "mpeg" else 0  # Its end may lack stamps.
+        return parts if -0.5 - unstamped < frames_left < self._every - 0.5 else []
 
     @cached_property
     def _keyframes(self) -> list[tuple[int, int]]:
         """The number and file position of each keyframe, if every packet is one frame."""
         keyframes, number = [], -1
-        with open_video(self._source.path) as video:
+        with open_video(self._videos[0].media) as video:
             for number, packet in enumerate(video.packets(_ignore)):
                 if packet.is_keyframe and packet.pos is not None:
                     keyframes.append((number, packet.pos))
         return keyframes if 0 <= number - self._records[-1].frame < self._every else []
+
+
+def _open_with_threads(media: Media) -> OpenVideo:
+    video = open_video(media)
+    context = video.stream.codec_context
+    context.thread_type, context.thread_count = "AUTO", min(MAX_THREADS, usable_cores())
+    return video
+
+
+def _first_stamp_s(source: EncodedVideo) -> float | None:
+    """The timestamp of the file's time 0. It is None if its timestamps cannot be used."""
+    with open_video(source.media) as video:
+        reordered_avi = source.format == "avi" and video.stream.codec_context.has_b_frames
+        if reordered_avi or source.format in ("h264", "hevc", "mpegvideo"):
+            return None
+        stamp_s = next((stamp_s for _, stamp_s in Decoding(video, _ignore).frames()), None)
+    with closing(source.frames(Event())) as frames:  # The first frames may be lost, and count.
+        return None if stamp_s is None else stamp_s - (next(frames).time_s or 0)
+
+
+def _last_stamp_s(source: EncodedVideo, first_s: float) -> float:
+    """Reads only the end of the file. The result is NaN if no timestamp is found there."""
+    with open_video(source.media) as video, suppress(av.FFmpegError, ValueError):
+        unit_s = float(video.stream.time_base or 1)
+        if (near_end_s := first_s + source.duration_s - SEEK_PAST_S) > first_s:
+            video.container.seek(round(near_end_s / unit_s), stream=video.stream)
+        stamps = (p.dts if source.format == "avi" else p.pts for p in video.packets(_ignore))
+        return max(each for each in stamps if each is not None) * unit_s
+    return math.nan
 
 
 def _by_time(video: OpenVideo, origin_s: float, start_s: float, interval_s: float) -> Frames:
