@@ -9,6 +9,7 @@ from urllib.request import Request, urlopen
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
+from pydicom import uid
 from starlette.responses import HTMLResponse
 from starlette.routing import Route
 
@@ -17,6 +18,7 @@ from avpdn_stream.results.verdicts import verdicts_file_of
 from avpdn_stream.sinks.web import serving
 from tests.clips import write_clip
 from tests.command import avpdn, started
+from tests.dicom_files import video_dicom
 from tests.marker import WIDTH, marker_pipeline, screen
 from tests.results.test_verdicts import (
     ACCEPTED,
@@ -168,8 +170,9 @@ def test_by_touch(tablet, results):
     assert review.missed[0].xyxy == pytest.approx(RIGHT, abs=1)
 
 
-def test_a_loop_marks_only_its_own_box_in_a_codec_that_no_browser_plays(page, tmp_path):
-    source = write_clip(tmp_path / "a.mpg", count=37, codec="mpeg2video")
+def test_a_loop_marks_only_its_own_box_in_dicom_that_no_browser_plays(page, tmp_path):
+    video = write_clip(tmp_path / "a.mpg", count=37, codec="mpeg2video")
+    source = video_dicom(tmp_path / "IM1", video, uid.MPEG2MPML, count=37)
     results = run_with_tracks(source, tmp_path / "a.jsonl", {1: (12, 18, LEFT), 2: (12, 18, RIGHT)})
     with reviewing(results) as url:
         page.goto(url)

@@ -58,9 +58,14 @@ ACCEPTED, MERGED, SECOND = ("accepted", 1), ("merged", 1), ("accepted", 2)
 REJECTED, UNJUDGED = ("rejected", None), ("unjudged", None)
 
 
+@pytest.fixture(scope="module")
+def unreviewed(clip, tmp_path_factory):
+    return run_with_tracks(clip, tmp_path_factory.mktemp("run") / "boxes.jsonl", THREE)
+
+
 @pytest.fixture
-def results(clip, tmp_path):
-    return run_with_tracks(clip, tmp_path / "boxes.jsonl", THREE)
+def results(unreviewed, tmp_path):
+    return shutil.copytree(unreviewed.parent, tmp_path / "results") / unreviewed.name
 
 
 def test_merging_counts_a_polyp_once_whatever_becomes_of_its_first_sighting(results):
