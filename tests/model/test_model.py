@@ -10,12 +10,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from avpdn_stream.model.afe import SACI, AFEBlock, ShuffleBranch
 from avpdn_stream.model.attention import AdaptiveAttention
-from avpdn_stream.model.decoder import Prediction
 from avpdn_stream.model.fusing import fuse
 from avpdn_stream.model.network import AVPDN
-from avpdn_stream.training.batches import Target
-from avpdn_stream.training.criterion import Loss
-from avpdn_stream.training.recipe import load_architecture, load_recipe
+from avpdn_stream.training.recipe import load_architecture
 from tests.networks import randomised
 
 SWITCHES = ("channel_shuffle", "dense_attention", "sparse_attention", "saci")
@@ -78,19 +75,6 @@ def test_block_adds_afia_eq_10_and_then_saci():
     (first_norm, afia), (second_norm, saci) = block.parts.values()
     y = x + afia.branches["shuffle"](first_norm(x)) + afia.branches["attention"](first_norm(x))
     torch.testing.assert_close(block(x), y + saci(second_norm(y)))
-
-
-def test_box_loss_eq_1_to_4():
-    loss = Loss(load_recipe("avpdn-lite"), 1)
-    found = Prediction(torch.zeros(1, 2, 1), torch.tensor([[[0.1] * 4, [0.5, 0.5, 0.2, 0.2]]]))
-    targets = [Target(torch.tensor([[0.6, 0.6, 0.2, 0.2]]), torch.tensor([0]))]
-    pairs = loss.match(found, targets)
-    assert pairs[0].queries.tolist() == [1]
-    iou = 0.01 / 0.07
-    giou = iou - (0.09 - 0.07) / 0.09
-    classification = math.log(2) * (iou + 0.75 * 0.5**2)
-    wanted = 5 * 0.2 + 2 * (1 - giou) + classification
-    assert loss.set_loss(found, targets, pairs).item() == pytest.approx(wanted, abs=1e-4)
 
 
 @pytest.mark.parametrize("on", itertools.product([False, True], repeat=4))

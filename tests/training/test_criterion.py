@@ -1,5 +1,6 @@
 """The batched loss against RT-DETR's, written plainly for one picture at a time."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 
@@ -96,3 +97,14 @@ def test_a_step_waits_for_the_device_once_whatever_the_batch(monkeypatch):
         assert not {"_local_scalar_dense", "nonzero"} & operations.seen.keys()
         totals.append(operations.seen.total())
     assert len(copies) == 2 and totals[0] == totals[1]
+
+
+def test_box_loss_eq_1_to_4():
+    batch = replace(batch_with([1]), boxes=torch.tensor([[[0.6, 0.6, 0.2, 0.2]]]))
+    found = Prediction(torch.zeros(1, 2, 1), torch.tensor([[[0.1] * 4, [0.5, 0.5, 0.2, 0.2]]]))
+    iou = 0.01 / 0.07
+    giou = iou - (0.09 - 0.07) / 0.09
+    wanted = 5 * 0.2 + 2 * (1 - giou) + math.log(2) * (iou + 0.75 * 0.5**2)
+    loss = Criterion(replace(PAPER, l1_weight=5, giou_weight=2), 1).set_losses
+    found = loss([found], [], None, replace(batch, labels=0 * batch.labels))
+    assert found.item() == pytest.approx(wanted, abs=1e-4)
