@@ -21,7 +21,7 @@ from avpdn_stream.settings import Selection
 from avpdn_stream.video.pictures.still import Still
 from avpdn_stream.video.sources.base import Source
 from avpdn_stream.video.sources.image_folder import ImageFolder
-from avpdn_stream.video.sources.opening import open_source
+from avpdn_stream.video.sources.opening import reopen
 
 SHARED = "shared"  # This note is in the run files of a shared copy.
 SEEK_PAST_S = 3.0  # A frame that is nearer than this is reached as quickly by decoding on.
@@ -76,7 +76,7 @@ def reopen_source(stored: StoredResults, feed: str, given: Path | None) -> Sourc
         places = (Path(about.path), stored.path.with_name(Path(about.path).name))
         if (given := next(filter(Path.exists, places), None)) is None:
             raise SourceError(f"{places[0]}: is no longer there; give --source")
-    source = open_source(feed, given, fps=stored.run.settings.fps if stored.run else None)
+    source = reopen(feed, given, stored.run)
     if about and about.fingerprint not in (None, source.fingerprint):
         raise SourceError(f"{given}: is not the recording that the results were made from")
     return source

@@ -65,6 +65,7 @@ class StoredResults:
     def inputs(self) -> list[Path]:
         """The files that an output must never replace."""
         sources = [Path(each.path) for each in self.sources if each.path]
+        sources += map(Path, self.run.notes.get("segments", ()) if self.run else ())
         images = (image for source in sources if source.is_dir() for image in list_images(source))
         return [self.path, *filter(None, [run_file_of(self.path)]), *sources, *images]
 
