@@ -1,0 +1,1 @@
+"""Stored results as label files, tables and data sets."""
