@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from avpdn_stream.archive.hosts import CrashError, Host
-from avpdn_stream.archive.recordings import FINISHED, Archive, Recording, first_precisions
+from avpdn_stream.archive.recordings import Archive, Recording, first_precisions
 from avpdn_stream.archive.summary import Row, write_summary
 from avpdn_stream.archive.worker import Activity, Done, Loaded
 from avpdn_stream.core.errors import AvpdnError, SourceError
 from avpdn_stream.core.files import printable
+from avpdn_stream.results.study import FINISHED
 from avpdn_stream.settings import Settings
 
 TRIES_ALONE = 2  # For a recording that was under way when its worker died.
@@ -75,7 +76,7 @@ class Batch:
     def __init__(
         self, root: Path, out_dir: Path, settings: Settings, jobs: int | None, timeout_s: float
     ) -> None:
-        self.archive = archive = Archive(root, out_dir)
+        self.archive = archive = Archive(root, out_dir, timeout_s)
         if not (recordings := archive.recordings):
             cause = archive.errors[0].strerror if archive.errors else "holds no videos"
             raise SourceError(f"{root}: {cause}{archive.describe_others()}")

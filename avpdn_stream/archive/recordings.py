@@ -7,16 +7,19 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from avpdn_stream.core.errors import AvpdnError
 from avpdn_stream.core.files import VIDEO_SUFFIXES, is_hidden, loops_back
 from avpdn_stream.core.run_file import RunFile
 from avpdn_stream.detector import Detector
+from avpdn_stream.results.study import FINISHED
 from avpdn_stream.settings import ABOUT, Settings
 from avpdn_stream.video.pictures.still import natural_key
+from avpdn_stream.video.sources.dicom import Dicom, NoPicturesError, is_dicom
 
-FINISHED = ("complete", "damaged")
+_KINDS_SHOWN = 8
 # The device is left out, so that a batch can go on with another machine. The weights and the
 # precision are compared by what was really used.
 _DECIDING = tuple(
@@ -80,7 +83,9 @@ class Recording:
         if run is None or "source" not in run.notes:
             raise ConflictError("its results were not made by batch")
         _check_settings(run, detector, settings)
-        if run.status not in FINISHED or written < run.bytes or not self.events.exists():
+        has_events = bool(getattr(run.settings, "events", None))  # A still has no sightings.
+        lost = written < run.bytes or (has_events and not self.events.exists())
+        if lost or run.status not in FINISHED:
             return None  # After a power cut, files can be shorter than the run file says.
         if written > run.bytes:
             raise ConflictError("its results have been edited")
@@ -92,7 +97,7 @@ class Recording:
         touched = (now.st_size, now.st_mtime_ns) != (before["size"], before["modified_ns"])
         if touched and self.identify(on_read, before["size"])["sha256"] != before["sha256"]:
             raise ConflictError("the recording has changed since its results were made")
-        sightings = self.events.read_bytes().count(b"\n")
+        sightings = self.events.read_bytes().count(b"\n") if has_events else 0
         return None if grown or sightings < run.sources[0].sightings else run
 
 
@@ -126,7 +131,7 @@ def first_precisions(recordings: Iterable[Recording]) -> dict[str, str]:
 class Archive:
     """What lies below a folder: its recordings, and the other files counted by kind."""
 
-    def __init__(self, root: Path, out_dir: Path) -> None:
+    def __init__(self, root: Path, out_dir: Path, timeout_s: float) -> None:
         root, out_dir = root.absolute(), out_dir.absolute()
         self.passed_over = Counter[str]()
         self.errors: list[OSError] = []  # One for each folder that cannot be listed.
@@ -136,15 +141,46 @@ class Archive:
             below[:] = [n for n in below if not is_hidden(n) and not loops_back(here / n)]
             holds_results = here.resolve().is_relative_to(out_dir.resolve())
             for name in files:
-                kind = "hidden" if is_hidden(name) else Path(name).suffix.lower()
-                if kind in VIDEO_SUFFIXES:
+                if holds_results and name.endswith((".jsonl", ".json", ".csv", ".html")):
+                    continue
+                if kind := _other_kind(here / name, timeout_s):
+                    self.passed_over[kind] += 1
+                else:
                     names.append((here / name).relative_to(root).as_posix())
-                elif not (holds_results and kind in (".jsonl", ".json", ".csv", ".html")):
-                    self.passed_over[kind or "without an extension"] += 1
         names.sort(key=lambda name: (natural_key(name), name))
         self.recordings = [Recording(name, root, out_dir) for name in names]
 
     def describe_others(self) -> str:
         """A clause to add to a message. It is empty if every file is a recording."""
-        kinds = ", ".join(f"{count} {kind}" for kind, count in self.passed_over.most_common())
+        common = self.passed_over.most_common(_KINDS_SHOWN)
+        rest = self.passed_over.total() - sum(count for _, count in common)
+        kinds = ", ".join(f"{n} {kind}" for kind, n in [*common, ("of other kinds", rest)] if n)
         return kinds and f"; passed over {kinds}"
+
+
+def _other_kind(path: Path, timeout_s: float) -> str | None:
+    """It is None for a recording. Videos are known by their extension, and DICOM by its content.
+
+    A file that cannot be read in time counts as a recording, so that it gets a row with the cause.
+    """
+    if is_hidden(path.name):
+        return "hidden"
+    if (suffix := path.suffix.lower()) in VIDEO_SUFFIXES:
+        return None
+    kinds = []
+
+    def look() -> None:
+        try:
+            if is_dicom(path):
+                Dicom(path)
+            elif suffix != ".dcm":
+                kinds.append(suffix or "without an extension")
+        except NoPicturesError:
+            kinds.append("DICOM without pictures")
+        except (AvpdnError, OSError):
+            pass
+
+    looking = Thread(target=look, daemon=True)  # A pool would wait at exit for a read that hangs.
+    looking.start()
+    looking.join(timeout_s)
+    return kinds[0] if kinds else None

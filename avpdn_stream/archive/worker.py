@@ -10,15 +10,17 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from avpdn_stream.archive.recordings import FINISHED, ConflictError, Recording
+from avpdn_stream.archive.recordings import ConflictError, Recording
 from avpdn_stream.archive.summary import Row
 from avpdn_stream.core.devices import CORES_VARIABLE, usable_cores
 from avpdn_stream.core.errors import AvpdnError, one_line
 from avpdn_stream.core.run_file import RunFile
 from avpdn_stream.detector import Detector
 from avpdn_stream.pipeline import Pipeline
+from avpdn_stream.results.study import FINISHED
 from avpdn_stream.settings import Settings
 from avpdn_stream.sinks.paths import literal
+from avpdn_stream.video.sources.opening import open_source
 
 JOBS_ON_A_GPU = 8
 
@@ -54,9 +56,13 @@ class _Job:
     def step(self) -> None:
         self.steps += 1
 
+    def row_of(self, recording: Recording, run: RunFile) -> Row:
+        self.grace_s += run.records / 1000  # Making the row reads every record in one step.
+        return Row.of_run(recording.name, run)
+
     def activity(self) -> Activity:
         if self.pipeline is None:
-            return Activity(self.steps)
+            return Activity(self.steps, self.grace_s)
         (feed,) = self.pipeline.feeds
         share = min(1, feed.processed / (self.pipeline.expected_frames or 1e99))
         return Activity(self.steps + feed.processed, self.grace_s, feed.processed, share)
@@ -112,13 +118,14 @@ class Worker:
     def _process(self, recording: Recording, job: _Job) -> Done:
         try:
             if run := recording.finished_run(self.detector, self.settings, job.step):
-                return Done(Row.of_run(recording.name, run), skipped=True)
+                return Done(job.row_of(recording, run), skipped=True)
         except ConflictError:
             if not self.settings.overwrite:
                 raise
-        out, events = literal(recording.out), literal(recording.events)
+        source = open_source("0", recording.source, self.settings)
+        out, events = literal(recording.out), None if source.stills else literal(recording.events)
         pipeline = Pipeline(
-            recording.source,
+            source,
             settings=replace(self.settings, out=out, events=events, overwrite=True),
             detector=self.detector,
         )
@@ -133,7 +140,7 @@ class Worker:
             return Done(Row(recording.name, status))
         if (run := RunFile.beside(recording.out)) is None:
             raise AvpdnError("its results were removed during the batch")
-        return Done(Row.of_run(recording.name, run))
+        return Done(job.row_of(recording, run))
 
     def report(self, stop: bool) -> dict[str, Activity]:
         """Tells how far each recording under way is. With `stop`, they all end soon."""

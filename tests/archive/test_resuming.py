@@ -6,13 +6,15 @@ import shutil
 from unittest import mock
 
 import pytest
+from pydicom import dcmread
 
 from avpdn_stream import AvpdnError, Settings
 from avpdn_stream.archive.batch import Batch
 from avpdn_stream.archive.worker import Worker
 from tests.clips import write_clip
 from tests.command import lines_in, run_file
-from tests.marker import MarkerEngine
+from tests.dicom_files import jpeg_dicom, video_dicom
+from tests.marker import MarkerEngine, screen
 
 
 class Machine:
@@ -141,3 +143,18 @@ def test_a_given_threshold_differs_from_the_same_default_one(batch, tmp_path, sh
     del older["keeps_weak_boxes"]
     (tmp_path / "out/a.h264.run.json").write_text(json.dumps(older))
     assert batch().skipped
+
+
+def test_dicom_is_known_by_its_content(batch, tmp_path):
+    video_dicom(tmp_path / "in/IM0001", write_clip(tmp_path / "clip.mp4"))
+    jpeg_dicom(tmp_path / "in/still.1.2.840", [screen(0)])
+    report = dcmread("in/still.1.2.840")
+    del report.PixelData
+    report.save_as("in/DICOMDIR")
+    (tmp_path / "in/empty.dcm").touch()
+    (tmp_path / "in/README").write_text("not DICOM")
+    done = batch()
+    frames = {name: row.frames for name, row in done.rows.items()}
+    assert frames == {"a.h264": 6, "empty.dcm": None, "IM0001": 12, "still.1.2.840": 1}
+    assert done.archive.passed_over == {"DICOM without pictures": 1, "without an extension": 1}
+    assert len(batch().skipped) == 3
