@@ -1,6 +1,7 @@
 """A reviewed study, exported and read back. Its recordings have one frame a second."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
@@ -59,9 +60,7 @@ def study(tmp_path_factory):
                 scene = "outside" if result.frame >= 28 else "inside"
                 return replace(result, scene=scene, boxes=result.boxes * (result.frame in found))
 
-            pictures = [
-                screen(n, marked=n in marked) for n in range(30)
-            ]
+            pictures = [screen(n, marked=n in marked) for n in range(30)]
             video = write_clip(root / f"videos/{name}.mp4", pictures=pictures, rate=1)
             out = f"results/{name}.mp4.jsonl"
             marker_pipeline(video, out=out, before_tracking=[as_the_model], hold_s=1.5).run()
@@ -169,6 +168,12 @@ def test_cvat_tracks(export):
     shown = [(int(box.get("frame")), box.get("outside") == "1") for box in track]
     assert shown == [(n, n in (8, 16)) for n in [*range(2, 9), *range(12, 17)]]
     assert {box.findtext("attribute") for box in track} == {"reviewed"}
+    video = shutil.copy("videos/Fake Patient/accepted.mp4", out / "Fake Patient")
+    (clip,) = open_data_set(Path(video)).clips
+    labels = {int(each.file): each.labels() for each in clip.examples() if each.labels()}
+    assert (len(clip.files), list(labels)) == (30, RECORDINGS["Fake Patient/accepted"][0])
+    for frame, (label,) in labels.items():
+        np.testing.assert_allclose(label.xyxy, marker_box(frame), atol=2.5)
 
 
 def test_a_polyp_that_the_mask_hides_gives_no_picture(export, monkeypatch):

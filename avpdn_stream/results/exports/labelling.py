@@ -79,12 +79,8 @@ class Labelling:
             box = replace(each.box, track_id=track or each.track_id)
             self._judged[key] = Label(box, "accepted" if judged.state == "merged" else judged.state)
             if judged.state != "rejected":
-                span = (
-                    (each.best_frame, each.best_frame)
-                    if self.stills
-                    else (each.start_s, each.end_s)
-                )
-                self._in_view.append(_InView(track or each.track_id, *span, judged.is_polyp))
+                start, end = (each.best_frame,) * 2 if self.stills else (each.start_s, each.end_s)
+                self._in_view.append(_InView(track or each.track_id, start, end, judged.is_polyp))
         spare = max((each.track_id for each in sightings), default=0) + 1
         not_in_this_run = {each.id for each in review.missed + review.unmatched}
         for number, verdict in enumerate(review.verdicts, spare):
