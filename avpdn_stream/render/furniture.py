@@ -101,7 +101,11 @@ def insets(view: Pixels, field: Mask, text: Mask) -> Mask:
     level = _level_lines(small, inner, text[::2, ::2], length)
     upright = _level_lines(small.swapaxes(0, 1), inner.T, text[::2, ::2].T, length).T
     rim, found = _morph(~inner, cv2.MORPH_DILATE, length // 2 | 1), np.zeros_like(field)
-    for box, patch in _patches(_morph(level | upright, cv2.MORPH_DILATE, 9)):
+    # The two long edges of a banner are joined, since its ends are too short to count.
+    banners = _morph(np.pad(level, length), cv2.MORPH_CLOSE, length, 1)[
+        length:-length, length:-length
+    ]
+    for box, patch in _patches(_morph(banners | upright, cv2.MORPH_DILATE, 9)):
         place = within(box)
         rows, columns = (level[place] & patch).sum(1), (upright[place] & patch).sum(0)
         at_rim, content = (rim[place] & patch).any(), small[place][8:-8, 8:-8]

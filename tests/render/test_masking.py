@@ -44,6 +44,14 @@ def test_scattered_glints_are_not_writing():
     assert shown_by(masked(pixels, Masker()))[50:310, 250:570].all()
 
 
+def test_a_banner_goes_and_the_tissue_below_it_stays():
+    pixels, _ = Screen(opening="square").draw(0)
+    pixels[250:274, 200:480] = (10, 20, 160)
+    shown = shown_by(masked(pixels, Masker()))
+    assert not shown[250:274, 200:480].any()
+    assert shown[295:350, 220:480].all()
+
+
 def test_a_logo_and_faint_writing_go_because_they_stand_still():
     screen = Screen(logo=(560, 120), texts=(((330, 300), 18, (228, 160, 135)),))
     pixels, secret = screen.draw(0)

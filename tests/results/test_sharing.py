@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from playwright.sync_api import expect
 
 from avpdn_stream.cli import main
 from avpdn_stream.core.errors import SourceError, UsageError
@@ -16,6 +17,7 @@ from avpdn_stream.core.tables import write_table
 from avpdn_stream.results import masked_video, screening
 from avpdn_stream.results.findings import examine
 from avpdn_stream.results.pictures import reopen_source, with_pictures
+from avpdn_stream.results.review.server import reviewing
 from avpdn_stream.results.sharing import SharedCopy
 from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.results.study import open_study
@@ -127,6 +129,18 @@ def test_a_copy_with_video(study, tmp_path):
     assert key["Dr Fakedoc"] == findings.reviewers[0]
     assert not (tmp_path / "copy.key.csv").stat().st_mode & 0o077
     assert CliRunner().invoke(main, ["report", str(out), "--overwrite"]).exit_code == 0
+
+
+def test_the_other_hospital_can_review_the_copy(page, study, tmp_path):
+    share(study, tmp_path / "copy", video=True)
+    with reviewing(tmp_path / "copy", reviewer="Dr Test") as url:
+        page.goto(url)
+        expect(page.locator("#totals")).to_contain_text("1 confirmed")
+        page.get_by_text(re.compile("folder-")).click()
+        expect(page.locator("#items b")).to_have_text("Polyp 1")
+        expect(page.locator("[data-do=reject]:visible")).to_be_enabled()
+        page.keyboard.press("r")
+        expect(page.locator("#items b")).to_have_text("Rejected")
 
 
 def test_without_video_the_copy_has_no_picture_and_still_opens(study, tmp_path):
