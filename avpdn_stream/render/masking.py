@@ -14,6 +14,7 @@ from avpdn_stream.core.records import Result
 from avpdn_stream.render import furniture
 from avpdn_stream.video.roi.finding import (
     DISTINCT,
+    NOISE,
     Finding,
     Planes,
     distance,
@@ -54,7 +55,7 @@ class Mask:
     """Which part of a frame is the optical field, and which pixels of that part are kept."""
 
     def __init__(self, area: Rect, kept: NDArray[np.bool_]) -> None:
-        self.area, self.kept = area, kept  # `kept` has the size of the area's view.
+        self.area, self.kept = area, kept  # `kept` is stretched over the area.
 
     @cached_property
     def _at_full_size(self) -> NDArray[np.uint8]:
@@ -165,3 +166,15 @@ class Masker:
             return None
         view = view_of(picture, alone.area)
         return Mask(alone.area, _cleared(_field([view], [alone], frame, alone.area), view))
+
+
+class AlreadyMasked(Masker):
+    """For a shared copy, whose black patches a second masking would take for insets."""
+
+    def mask_of(self, picture: Picture) -> Mask | None:
+        lit = thumbnail_of(picture).max(0) > NOISE
+        x, y, width, height = cv2.boundingRect(lit.view(np.uint8))
+        scale = np.tile((picture.width / lit.shape[1], picture.height / len(lit)), 2)
+        area = Rect(*map(round, (x, y, x + width, y + height) * scale))
+        area = area.on_even_pixels(picture.width, picture.height)
+        return Mask(area, np.ones((1, 1), bool)) if area.size else None

@@ -14,7 +14,7 @@ from threading import Event
 from avpdn_stream.core.errors import SourceError
 from avpdn_stream.core.files import VIDEO_SUFFIXES
 from avpdn_stream.core.records import Result
-from avpdn_stream.render.masking import Masker, SafePicture, Withheld
+from avpdn_stream.render.masking import AlreadyMasked, Masker, SafePicture, Withheld
 from avpdn_stream.results.screening import Screening
 from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.settings import Selection
@@ -50,6 +50,10 @@ def safe_still(result: Result) -> SafePicture | Withheld:
 
 def screening_of(stored: StoredResults, feed: str, source: Source) -> Screening:
     """Surveys a recording: what stands still on its screen, and when the scope was not inside."""
+    about = stored.source_of(feed)
+    if stored.run and stored.run.notes.get(SHARED) and about and about.path:
+        # `reopen_source` has checked the video's fingerprint, and stills go by their new names.
+        return Screening(AlreadyMasked(), (), source.pixel_aspect)
     if source.stills:
         return Screening(Masker())
     samples = list(source.preview())

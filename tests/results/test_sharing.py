@@ -16,7 +16,7 @@ from avpdn_stream.core.errors import SourceError, UsageError
 from avpdn_stream.core.tables import write_table
 from avpdn_stream.results import masked_video, screening
 from avpdn_stream.results.findings import examine
-from avpdn_stream.results.pictures import reopen_source, with_pictures
+from avpdn_stream.results.pictures import reopen_source, safe_pictures, with_pictures
 from avpdn_stream.results.review.server import reviewing
 from avpdn_stream.results.sharing import SharedCopy
 from avpdn_stream.results.stored import StoredResults
@@ -25,7 +25,7 @@ from avpdn_stream.results.verdicts import Verdict, VerdictsFile, identity, track
 from tests.clips import add_sound, decode, remux, write_clip
 from tests.marker import marker_detector, marker_pipeline
 from tests.results.test_pictures import SceneEngine
-from tests.screens import SCREENS, room
+from tests.screens import SCREENS, room, shown_by
 
 SCREEN = SCREENS["on the tissue"]
 RECORDING = "Testperson 1960-02-01/Testperson colon.mp4"
@@ -119,6 +119,9 @@ def test_a_copy_with_video(study, tmp_path):
             assert np.abs(pixels.astype(int) - original)[140:230, 300:480].mean() < 4
         else:
             assert pixels.max() < 5
+    stored = StoredResults(good.results)
+    (card,) = safe_pictures(stored, "0", list(stored)[10:11])
+    assert shown_by(card)[pictures[10].max(2) > 30].all()  # It is not masked a second time.
     findings = examine(good).findings
     assert [each.verdict for each in findings.items] == ["accepted"]
     assert re.fullmatch(r"reviewer-\w+", *findings.reviewers)
