@@ -138,7 +138,7 @@ class Cvat:
         for track in self._tracks:
             for number, mark in self._along(track):
                 marks[number].append(mark)
-        if (last := max([*marks, *shown[-1:]], default=0)) > max(files, default=-1):
+        if (last := max((n for n in marks if marks[n]), default=-1)) > max(files, default=-1):
             with reading(self.path, self.line):
                 raise ValueError(
                     f"has labels up to frame {last}, but there are {len(files)} frames"

@@ -102,12 +102,12 @@ def test_cvat_tracks_beside_their_video(name, tmp_path):
 
 
 def test_frames_that_cvat_never_showed_are_not_polyp_free(tmp_path):
-    part = "<start_frame>2</start_frame><stop_frame>8</stop_frame>"
+    part = "<start_frame>2</start_frame><stop_frame>10</stop_frame>"
     xml = tracks(f"{part}<frame_filter>step=2</frame_filter>")
     put(tmp_path / "a/case.xml", xml)
-    assert [*read(write_clip(tmp_path / "a/case.mp4", count=12))] == ["2", "4", "6", "8"]
+    assert [*read(write_clip(tmp_path / "a/case.mp4", count=12))] == ["2", "4", "6", "8", "10"]
     put(tmp_path / "b/annotations.xml", xml)
-    for number in (2, 4, 6, 8):
+    for number in (2, 4, 6, 8):  # CVAT exports no picture of a frame that was deleted.
         put_frame(tmp_path / f"b/images/frame_{number:06}.PNG", number)
     assert [len(labels) for labels in read(tmp_path / "b").values()] == [1, 1, 1, 0]
     (clip,) = open_data_set(tmp_path / "b").clips
