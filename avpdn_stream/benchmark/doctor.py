@@ -11,6 +11,7 @@ from avpdn_stream.core.errors import AvpdnError, one_line
 from avpdn_stream.engine.agreement import check_engine
 from avpdn_stream.pipeline import Pipeline
 from avpdn_stream.settings import Settings
+from avpdn_stream.video.sources.capture import list_capture_cards
 from avpdn_stream.video.sources.decoder_choice import check_decoder, missing_dali
 from avpdn_stream.video.synthetic import CLIP_FRAMES, synthetic_clip
 
@@ -25,7 +26,9 @@ def examine(settings: Settings) -> Iterator[Line]:
     installed = {"python": platform.python_version()} | versions(*PACKAGES)
     yield Line("software", ", ".join(f"{name} {number}" for name, number in installed.items()))
     for missing in filter(None, (missing_dali(), why_missing("Ray", "ray"))):
-        yield Line("missing", missing)
+        yield Line("note", missing)
+    for card in list_capture_cards() or ["no capture card was found"]:
+        yield Line("capture", str(card))
     clip = synthetic_clip()
     pipeline = Pipeline(clip, settings=settings)
     detector, engine = pipeline.detector, pipeline.detector.engine

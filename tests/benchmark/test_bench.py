@@ -3,6 +3,7 @@
 import json
 import re
 from itertools import islice
+from pathlib import Path
 from threading import Event
 from unittest import mock
 
@@ -16,6 +17,7 @@ from avpdn_stream.benchmark.video import Replay
 from avpdn_stream.cli.bench import bench
 from avpdn_stream.core import devices
 from avpdn_stream.video.sources import decoder_choice
+from avpdn_stream.video.sources.capture import Card, Mode
 from avpdn_stream.video.sources.file import VideoFile
 from bench import ROOT
 from tests.command import avpdn
@@ -125,3 +127,10 @@ def test_the_scripts_import_nothing_from_the_tests():
     scripts = list(ROOT.glob("bench/*.py"))
     assert scripts
     assert not [p for p in scripts if re.search(r"^\s*(from|import) tests\b", p.read_text(), re.M)]
+
+
+def test_doctor_lists_capture_cards(monkeypatch):
+    card = Card(Path("/dev/video0"), "Fake Grabber", [Mode("yuyv422", 1920, 1080, 30)])
+    monkeypatch.setattr(doctor, "list_capture_cards", lambda: [card])
+    line = next(line for line in doctor.examine(Settings()) if line.topic == "capture")
+    assert line.ok and line.text.startswith("/dev/video0: Fake Grabber, 1920x1080")

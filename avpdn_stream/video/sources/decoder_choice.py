@@ -23,7 +23,9 @@ def choose_decoder(source: Source, request: str, device: str) -> Source:
         raise AvpdnError("--decoder nvdec needs a GPU")
     if request == "dali" and (missing := missing_dali()):
         raise AvpdnError(f"--decoder dali: {missing}")
-    if isinstance(source, ImageFolder) or request == "pyav" or (request, device) == ("auto", "cpu"):
+    if source.software_only or isinstance(source, ImageFolder):
+        return source
+    if request == "pyav" or (request, device) == ("auto", "cpu"):
         return source
     usable, fallbacks = [], []
     for decoder in ("dali", "nvdec") if request == "auto" else (request,):
