@@ -72,7 +72,7 @@ def writing(view: Pixels) -> Mask:
             scores = scores**2
         for box, patch in _patches(scores > MAYBE_TEXT):
             under = view[within(Rect(*map(round, box * cell)))]
-            if not _is_writing(scores[within(box)] * patch, under):
+            if not _is_writing(scores[within(box)], under):
                 continue
             for row, cells in enumerate(patch, box.y1):
                 first, last = box.x1 + np.flatnonzero(cells)[[0, -1]]
@@ -86,11 +86,11 @@ def _is_writing(scores: NDArray[np.float32], pixels: Pixels) -> bool:
     if np.count_nonzero(scores > SURELY_TEXT) >= 2:
         return True
     # Tiny letters that straddle two rows of cells fill neither of them.
-    rows, columns = np.nonzero((scores.sum(0)[None] if len(scores) <= 3 else scores) > LIKELY_TEXT)
+    rows, columns = np.nonzero((scores.sum(0)[None] if len(scores) == 2 else scores) > LIKELY_TEXT)
     if len(rows) < 3 or np.ptp(columns) < 2 * np.ptp(rows) + 2:
         return False
     slope = cv2.morphologyEx(pixels, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-    return bool(np.percentile(slope.max(2), 96) > 1.5 * SHARP)
+    return bool(np.percentile(slope.max(2), 90) > 1.5 * SHARP)
 
 
 def insets(view: Pixels, field: Mask, text: Mask) -> Mask:

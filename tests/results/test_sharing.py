@@ -23,6 +23,7 @@ from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.results.study import open_study
 from avpdn_stream.results.verdicts import Verdict, VerdictsFile, identity, tracks_of
 from tests.clips import add_sound, decode, remux, write_clip
+from tests.dicom_files import jpeg_dicom
 from tests.marker import marker_detector, marker_pipeline
 from tests.results.test_pictures import SceneEngine
 from tests.screens import SCREENS, room, shown_by
@@ -146,6 +147,17 @@ def test_the_other_hospital_can_review_the_copy(page, study, tmp_path):
         expect(page.locator("#items b")).to_have_text("Rejected")
 
 
+def test_the_other_hospital_can_export_the_copy(study, tmp_path):
+    share(study, tmp_path / "copy", video=True)
+    command = ["export", str(tmp_path / "copy"), "--format", "yolo", "--pictures"]
+    assert CliRunner().invoke(main, [*command, "--out", str(tmp_path / "set")]).exit_code == 0
+    images = list((tmp_path / "set").rglob("*.jpg"))
+    assert images
+    for image in images:
+        assert np.asarray(Image.open(image))[..., 0].mean() > 100
+        assert next((tmp_path / "set").rglob(f"{image.stem}.txt")).read_text().startswith("0 ")
+
+
 def test_without_video_the_copy_has_no_picture_and_still_opens(study, tmp_path):
     out = tmp_path / "copy"
     assert CliRunner().invoke(main, ["share", str(study), "--out", str(out)]).exit_code == 0
@@ -182,6 +194,21 @@ def test_a_damaged_recording_keeps_its_frame_numbers_and_its_flag(tmp_path):
     (copy,) = share(results, tmp_path / "copy", video=True)
     assert copy.status == "damaged"
     assert [*pictures_in(copy)] == [index for index in range(12) if index != 5]
+
+
+@pytest.mark.parametrize("kind", ["dicom", "segments"])
+def test_other_kinds_of_recording_become_one_video(tmp_path, kind):
+    pictures, source = [frame(index)[0] for index in range(2, 10)], tmp_path / "Testperson"
+    if kind == "dicom":
+        jpeg_dicom(source, pictures, FrameTime=40)
+    else:
+        source.mkdir()
+        for first in (0, 4):
+            write_clip(source / f"Testperson {first}.mp4", pictures=pictures[first : first + 4])
+    results = run(source, tmp_path / "a.jsonl", join=kind == "segments")
+    (copy,) = share(results, tmp_path / "copy", video=True)
+    assert_no_secret(tmp_path / "copy")
+    assert [each.max() > 5 for each in pictures_in(copy).values()] == [False] * 2 + [True] * 6
 
 
 def test_stills(tmp_path):
