@@ -21,8 +21,9 @@ from playwright.sync_api import sync_playwright
 
 from avpdn_stream import Pipeline, Settings
 from avpdn_stream.benchmark.timing import describe_machine
+from bench.command import wait_for
 from bench.numbered import BITS, CELL, numbered_clip, read_number
-from bench.rtsp_server import Camera, RtspServer, free_port
+from bench.rtsp_server import Camera, RtspServer, free_port, is_listening
 
 SETTLE_S, MEASURE_S = 3, 20
 REPORT_DRAWING = f"""
@@ -105,7 +106,7 @@ def to_view(name, clip):
         page = browsers.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.expose_function("drawn", lambda number, at: delays.append(at - camera.sent[number]))
         page.add_init_script(REPORT_DRAWING)
-        page.wait_for_timeout(1000 * SETTLE_S)
+        wait_for(lambda: is_listening(port))
         page.goto(f"http://127.0.0.1:{port}")
         page.wait_for_timeout(1000 * SETTLE_S)
         delays.clear()

@@ -25,6 +25,11 @@ def free_port(kind=socket.SOCK_STREAM):
         return probe.getsockname()[1]
 
 
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+
+
 class RtspServer:
     def __init__(self, folder, transport="tcp", **more):
         """`more` holds mediamtx's own settings."""
@@ -57,8 +62,7 @@ class RtspServer:
 
     def _listening(self):
         assert self.process.poll() is None, "mediamtx ended"
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
+        return is_listening(self.port)
 
     def kill(self):
         self.process.kill()
