@@ -96,7 +96,8 @@ class Detector:
             wanted = Weights.open(find_weights(settings.weights))
             if wanted.sha256 != self.weights.sha256:
                 raise UsageError(
-                    f"settings ask for weights {wanted.path}, but the detector has {self.weights.path}"
+                    f"settings ask for weights {wanted.path}, "
+                    f"but the detector has {self.weights.path}"
                 )
         threshold = self.settings.threshold if settings.threshold is None else settings.threshold
         return replace(settings, **own, threshold=threshold)

@@ -157,7 +157,7 @@ def conclude(feeds: list[FeedStatus], error: BaseException | None) -> tuple["Sta
 
 
 class Observer:
-    """Takes the measurements of a run's threads. This one ignores them, and `Metrics` keeps them."""
+    """Takes the measurements of a run's threads. This one ignores them; `Metrics` keeps them."""
 
     def stage(self, name: str, seconds: float) -> None: ...
 

@@ -31,7 +31,8 @@ def test_old_outputs_survive_a_run_that_does_not_finish(ending, clip, tmp_path):
 
     again = marker_pipeline(clip, **outputs(tmp_path), overwrite=True, sinks=[end])
     if ending == "failure":
-        pytest.raises(OSError, again.run)
+        with pytest.raises(OSError, match="No space"):
+            again.run()
     else:
         assert again.run() == "interrupted"
     assert contents(tmp_path) == before

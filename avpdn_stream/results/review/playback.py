@@ -44,7 +44,7 @@ type Frames = Generator[tuple[float, av.VideoFrame], None, None]
 
 class Playback:
     def __init__(self, source: Source, records: Sequence[Result], every: int) -> None:
-        videos: Sequence[Source] = source._parts if isinstance(source, Segments) else [source]
+        videos: Sequence[Source] = source.parts if isinstance(source, Segments) else [source]
         encoded = [each for each in videos if isinstance(each, EncodedVideo)]
         seeker = _Seeker(encoded, records, every) if encoded else None
         self.pixel_aspect = source.pixel_aspect

@@ -6,7 +6,7 @@ from avpdn_stream.core.records import Result
 
 
 class Threshold:
-    """With `weak_s`, a confirmed track keeps its best box for that long after its last strong one."""
+    """With `weak_s`, a confirmed track keeps its best box that long after its last strong one."""
 
     def __init__(self, threshold: float, weak_s: float | None = None) -> None:
         self.threshold, self.weak_s = threshold, weak_s

@@ -45,12 +45,12 @@ class Segments(Source):
         super().__init__(str(folder or " + ".join(map(str, files))), "pyav")
         self.files, self.path, self._folder = files, folder or files[0], folder
         self._watches = [FileWatch(path) for path in files]
-        self._parts = [self._open_part(group) for group in _groups(files)]
-        first, self.software_only = self._parts[0], any(p.software_only for p in self._parts)
+        self.parts = [self._open_part(group) for group in _groups(files)]
+        first, self.software_only = self.parts[0], any(p.software_only for p in self.parts)
         self.interval_s, self.first_frame = first.interval_s, first.first_frame
         self.pixel_aspect = first.pixel_aspect
         self.fingerprint = hashlib.sha256("".join(map(fingerprint, files)).encode()).hexdigest()
-        counts = [part.expected_frames or 0 for part in self._parts]
+        counts = [part.expected_frames or 0 for part in self.parts]
         self.expected_frames = sum(counts) if all(counts) else None
 
     def _open_part(self, files: list[Path]) -> VideoFile:
@@ -67,12 +67,12 @@ class Segments(Source):
 
     def use_nvdec(self, device: str) -> None:
         super().use_nvdec(device)
-        for part in self._parts:
+        for part in self.parts:
             part.use_nvdec(device)
 
     def frames(self, stop: Event, wanted: Selection = EVERYTHING) -> Generator[Result, None, None]:
         first, start_s = 0, 0.0
-        for part in self._parts:
+        for part in self.parts:
             count, last_s, skip_s = 0, 0.0, max(0.0, wanted.start_s - start_s - _EARLY_S)
             if skip_s and (timeline := part.timeline(stop)):
                 count, last_s = len(timeline.stamps), timeline.time_s(timeline.stamps[-1])
@@ -85,14 +85,14 @@ class Segments(Source):
                         result.frame += first
                         result.time_s = round(start_s + last_s, 6)
                         yield result
-                self.errors = sum(each.errors for each in self._parts)
+                self.errors = sum(each.errors for each in self.parts)
                 self.decoder = part.decoder
             if stop.is_set():
                 return
             first, start_s = first + count, start_s + last_s + part.interval_s
 
     def preview(self) -> Iterator[Picture]:
-        parts = self._parts[:: max(1, len(self._parts) // PREVIEW_PICTURES)]
+        parts = self.parts[:: max(1, len(self.parts) // PREVIEW_PICTURES)]
         for part in parts:
             yield from islice(part.preview(), max(2, PREVIEW_PICTURES // len(parts)))
 
