@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import pandas  # type: ignore[import-untyped]
+import pandas
 
 from avpdn_stream.results.stored import StoredResults
 from avpdn_stream.results.study import open_study
