@@ -6,7 +6,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
-from scipy import ndimage
 
 from avpdn_stream.core.boxes import Pixels, Rect
 from avpdn_stream.core.cache import cached
@@ -18,6 +17,8 @@ _POLYP = (400, 375, 62)  # centre and radius on the wall
 
 
 def _draw_wall() -> Image.Image:
+    from scipy import ndimage  # It is slow to import, and a run that has the clip needs none.
+
     random = np.random.default_rng(0)
 
     def clouds(blur: float) -> NDArray[np.float64]:

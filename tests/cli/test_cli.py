@@ -176,7 +176,7 @@ main()
         ("--help", {"torch", "numpy", "av"}),
         (
             "run {} --out a.jsonl --device cpu",
-            {"torch", "avpdn_stream.training", "openvino_telemetry"},
+            {"torch", "scipy", "pandas", "avpdn_stream.training", "openvino_telemetry"},
         ),
     ],
 )
