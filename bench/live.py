@@ -107,7 +107,7 @@ def to_view(name, clip):
         page.expose_function("drawn", lambda number, at: delays.append(at - camera.sent[number]))
         page.add_init_script(REPORT_DRAWING)
         wait_for(lambda: is_listening(port))
-        page.goto(f"http://127.0.0.1:{port}")
+        page.goto(f"http://127.0.0.1:{port}/?whole")  # The frame's number is on the whole frame.
         page.wait_for_timeout(1000 * SETTLE_S)
         delays.clear()
         page.wait_for_timeout(1000 * MEASURE_S)
