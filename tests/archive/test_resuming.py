@@ -129,10 +129,11 @@ def test_an_overwrite_that_does_not_finish_keeps_the_old_and_is_retried(
 ):
     batch()
     old = {path: path.read_bytes() for path in tmp_path.glob("out/*a.h264*")}
-    assert statuses(batch(Machine(before_frames=trouble), every=2, overwrite=True)) == [status]
+    # Five frames are more than the engine takes at once, so a stop always leaves some undone.
+    assert statuses(batch(Machine(before_frames=trouble), end=0.18, overwrite=True)) == [status]
     assert {path: path.read_bytes() for path in tmp_path.glob("out/*a.h264*")} == old
-    assert statuses(batch(every=2, overwrite=True)) == ["complete"]
-    assert lines_in("out/a.h264.jsonl") == 3
+    assert statuses(batch(end=0.18, overwrite=True)) == ["complete"]
+    assert lines_in("out/a.h264.jsonl") == 5
 
 
 def test_a_given_threshold_differs_from_the_same_default_one(batch, tmp_path, shipped):
