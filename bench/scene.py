@@ -14,7 +14,13 @@ from avpdn_stream.core.tables import aligned
 from avpdn_stream.datasets.opening import open_data_set
 from avpdn_stream.model.architecture import SCENES
 
-COLON = ("polypgen-stills", "polypgen-sequences", "polypgen-negatives", "kvasir-seg", "cvc-clinicdb")
+COLON = (
+    "polypgen-stills",
+    "polypgen-sequences",
+    "polypgen-negatives",
+    "kvasir-seg",
+    "cvc-clinicdb",
+)
 
 
 def pictures(folder):

@@ -27,8 +27,8 @@ def examine(settings: Settings) -> Iterator[Line]:
     yield Line("software", ", ".join(f"{name} {number}" for name, number in installed.items()))
     for missing in filter(None, (missing_dali(), why_missing("Ray", "ray"))):
         yield Line("note", missing)
-    for card in list_capture_cards() or ["no capture card was found"]:
-        yield Line("capture", str(card))
+    for card in [*map(str, list_capture_cards())] or ["no capture card was found"]:
+        yield Line("capture", card)
     clip = synthetic_clip()
     pipeline = Pipeline(clip, settings=settings)
     detector, engine = pipeline.detector, pipeline.detector.engine

@@ -1,5 +1,7 @@
 """The backbone: a timm model that gives one feature map for each of P3, P4 and P5."""
 
+from typing import cast
+
 import timm
 import torch.nn.functional as F
 from timm.models import FeatureInfo, VisionTransformer
@@ -30,9 +32,8 @@ class PatchPyramid(nn.Module):
     def forward(self, images: Tensor) -> list[Tensor]:
         images = F.interpolate(images, self.side, mode="bilinear")
         blocks = [2 * len(self.vit.blocks) // 3 - 1, -1]
-        middle, last = self.vit.forward_intermediates(
-            images, blocks, norm=True, intermediates_only=True
-        )
+        maps = self.vit.forward_intermediates(images, blocks, norm=True, intermediates_only=True)
+        middle, last = cast("list[Tensor]", maps)
         fine = F.interpolate(middle, self.sides[0], mode="bilinear")
         return [fine, *(F.adaptive_avg_pool2d(last, side) for side in self.sides[1:])]
 

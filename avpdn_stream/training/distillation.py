@@ -84,7 +84,7 @@ class WeightsTeacher(nn.Module):
         # Held in a tuple, it is neither trained nor saved in checkpoints.
         self._step = (Step(fuse(load_network(weights)), weights.info).requires_grad_(False),)
         self.probe = nn.Linear(student.width, teacher.width)
-        channels = self._step[0].network.get_submodule("projections.1.conv").weight.shape[1]
+        channels = self._step[0].network.get_parameter("projections.1.conv.weight").shape[1]
         self.backbone_probe = mlp(student.width, 512, channels)
         fine, middle, _ = (side**2 for side in student.level_sides)
         self._p4 = slice(fine, fine + middle)

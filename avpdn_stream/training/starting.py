@@ -48,6 +48,8 @@ def start_from(recipe: Recipe, classes: tuple[str, ...]) -> tuple[AVPDN, ModelIn
         for name, tensor in network.state_dict().items():
             if tensor.is_floating_point():
                 tensor.lerp_(state[name], 1 / count)
+            else:
+                tensor.copy_(state[name])
     if len(earlier_ones) == len(paths) == 1 and recipe.keep_start:
         (start,) = earlier_ones
         ranges, scales = start.int8_ranges, start.int8_scales

@@ -77,7 +77,7 @@ def test_block_adds_afia_eq_10_and_then_saci():
     torch.testing.assert_close(block(x), y + saci(second_norm(y)))
 
 
-@pytest.mark.parametrize("on", itertools.product([False, True], repeat=4))
+@pytest.mark.parametrize("on", [*itertools.product([False, True], repeat=4)])
 def test_a_fresh_block_is_the_identity_and_all_of_it_learns(on):
     torch.manual_seed(0)
     block, x = AFEBlock(small(**dict(zip(SWITCHES, on, strict=True)))), features()

@@ -20,7 +20,7 @@ def assert_same_output(ours, theirs, side):
     wanted, found = theirs(images), ours.eval()(images)
     # Near ties may select the same queries in another order.
     gaps = torch.cdist(
-        torch.cat(found, 2), torch.cat([wanted.logits, wanted.pred_boxes], 2), torch.inf
+        torch.cat(found[:2], 2), torch.cat([wanted.logits, wanted.pred_boxes], 2), torch.inf
     )
     assert max(gaps.amin(1).max(), gaps.amin(2).max()) < 1e-3
     assert gaps.median() > 0.1
@@ -28,7 +28,7 @@ def assert_same_output(ours, theirs, side):
 
 @torch.no_grad()
 def test_same_weights_give_the_same_output():
-    architecture = load_architecture("avpdn-lite", afe_blocks=(0, 0, 0))
+    architecture = load_architecture("avpdn-lite", afe_blocks=(0, 0, 0), scene_head=False)
     theirs, ours = randomised(build_rtdetr(architecture, classes=2)), AVPDN(architecture, 2)
     ours.load_state_dict({our_name(name): t for name, t in theirs.state_dict().items()})
     assert_same_output(ours, theirs, architecture.input_size)
