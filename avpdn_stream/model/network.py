@@ -6,12 +6,12 @@ The scene head is our addition: it classifies the whole picture from the backbon
 
 from typing import NamedTuple
 
+import timm
 import torch
 from torch import Tensor, nn
 
 from avpdn_stream.model.afe import AFEBlock
 from avpdn_stream.model.architecture import SCENES, STRIDES, Architecture
-from avpdn_stream.model.backbone import build_backbone
 from avpdn_stream.model.decoder import Decoder
 from avpdn_stream.model.encoder import HybridEncoder
 from avpdn_stream.model.layers import ConvNorm, mlp
@@ -20,7 +20,6 @@ from avpdn_stream.model.layers import ConvNorm, mlp
 class Encoded(NamedTuple):
     memory: Tensor  # [batch, cells of P3 to P5, width]
     scene_logits: Tensor | None  # [batch, scenes], if the network has a scene head
-    backbone_p4: Tensor  # [batch, channels, side, side], for a student to imitate
 
 
 class Output(NamedTuple):
@@ -35,9 +34,19 @@ class AVPDN(nn.Module):
     ) -> None:
         super().__init__()
         width = architecture.width
-        self.backbone, channels = build_backbone(architecture, pretrained=imagenet_backbone)
+        backbone = timm.create_model(
+            architecture.backbone,
+            pretrained=imagenet_backbone,
+            features_only=True,
+            out_indices=(2, 3, 4),
+        )
+        levels = backbone.feature_info
+        assert isinstance(levels, timm.models.FeatureInfo)
+        if tuple(levels.reduction()) != STRIDES:
+            raise ValueError(f"backbone {architecture.backbone} has no levels at strides {STRIDES}")
+        self.backbone = backbone
         self.projections = nn.ModuleList(
-            ConvNorm(count, width, 1, activate=False) for count in channels
+            ConvNorm(channels, width, 1, activate=False) for channels in levels.channels()
         )
         self.afe = nn.ModuleList(
             nn.Sequential(*(AFEBlock(architecture) for _ in range(blocks)))
@@ -50,7 +59,7 @@ class AVPDN(nn.Module):
         self.decoder = Decoder(architecture, classes)
         self.scene_head = None
         if architecture.scene_head:
-            self.scene_head = mlp(channels[-1], width // 2, len(SCENES))
+            self.scene_head = mlp(levels.channels()[-1], width // 2, len(SCENES))
 
     def encode(self, images: Tensor) -> Encoded:
         """Takes normalised images, [batch, 3, size, size]."""
@@ -60,10 +69,10 @@ class AVPDN(nn.Module):
         projected = zip(self.memory_projections, levels, strict=True)
         memory = torch.cat([project(x).flatten(2).transpose(1, 2) for project, x in projected], 1)
         if self.scene_head is None:
-            return Encoded(memory, None, features[1])
-        return Encoded(memory, self.scene_head(features[-1].mean((2, 3))), features[1])
+            return Encoded(memory, None)
+        return Encoded(memory, self.scene_head(features[-1].mean((2, 3))))
 
     def forward(self, images: Tensor) -> Output:
-        memory, scene_logits, _ = self.encode(images)
+        memory, scene_logits = self.encode(images)
         logits, cxcywh = self.decoder(memory)[-1]
         return Output(logits, cxcywh, scene_logits)

@@ -21,7 +21,6 @@ from avpdn_stream.datasets.clip import Example
 from avpdn_stream.model.architecture import Architecture
 from avpdn_stream.model.decoder import Decoder
 from avpdn_stream.model.fusing import fuse
-from avpdn_stream.model.layers import mlp
 from avpdn_stream.model.network import Encoded
 from avpdn_stream.model.step import Step
 from avpdn_stream.model.storage import load_network
@@ -72,8 +71,7 @@ class Teacher:
 class WeightsTeacher(nn.Module):
     """Distils other AVPDN weights, which see the same augmented batch as the student.
 
-    The student learns the teacher's backbone and encoder features, its score for each cell, and
-    its scene.
+    The student learns the teacher's encoder features, its score for each cell, and its scene.
     """
 
     def __init__(self, weights: Weights, student: Architecture) -> None:
@@ -84,10 +82,6 @@ class WeightsTeacher(nn.Module):
         # Held in a tuple, it is neither trained nor saved in checkpoints.
         self._step = (Step(fuse(load_network(weights)), weights.info).requires_grad_(False),)
         self.probe = nn.Linear(student.width, teacher.width)
-        channels = self._step[0].network.get_parameter("projections.1.conv.weight").shape[1]
-        self.backbone_probe = mlp(student.width, 512, channels)
-        fine, middle, _ = (side**2 for side in student.level_sides)
-        self._p4 = slice(fine, fine + middle)
 
     def forward(self, decoder: Decoder, encoded: Encoded, pixels: Tensor) -> Tensor:
         (step,) = self._step
@@ -100,9 +94,6 @@ class WeightsTeacher(nn.Module):
         attention = 1 + 20 * scores
         alike = F.cosine_similarity(self.probe(encoded.memory).float(), wanted.memory.float(), 2)
         loss = ((1 - alike) * attention).sum() / attention.sum()
-        guess = self.backbone_probe(encoded.memory[:, self._p4]).float()
-        general = wanted.backbone_p4.float().flatten(2).transpose(1, 2)
-        loss = loss + 1 - F.cosine_similarity(guess, general - general.mean((0, 1)), 2).mean()
         logits = decoder.score_cells(encoded.memory)[1].float().amax(2)
         focus = (logits.detach().sigmoid() - scores).abs()
         cells = F.binary_cross_entropy_with_logits(logits, scores, focus, reduction="sum")

@@ -92,7 +92,7 @@ def test_a_step_waits_for_the_device_once_whatever_the_batch(monkeypatch):
     for counts in ([2, 1], [2, 1, 0, 1] * 4):
         batch, memory = batch_with(counts), torch.randn(len(counts), 84, 32)
         with Operations() as operations:
-            loss(decoder, Encoded(memory, None, None), batch).backward()
+            loss(decoder, Encoded(memory, None), batch).backward()
         decoder.zero_grad(), loss.zero_grad()
         assert not {"_local_scalar_dense", "nonzero"} & operations.seen.keys()
         totals.append(operations.seen.total())

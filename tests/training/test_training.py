@@ -175,7 +175,7 @@ def test_the_loss_teaches_the_decoder_where_the_boxes_are(batches):
     losses = []
     for _ in range(60):
         optimiser.zero_grad()
-        losses.append(loss(decoder, Encoded(memory, None, None), batch))
+        losses.append(loss(decoder, Encoded(memory, None), batch))
         losses[-1].backward()
         optimiser.step()
     assert losses[-1] < 0.6 * losses[0]
