@@ -6,7 +6,7 @@ import random
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import accumulate, compress
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from avpdn_stream.training.recipe import DataShare, Recipe, init_paths
 MAX_CHECKED = 20_000  # frames of each data set whose labels are read before the first step
 MAX_VALIDATED = 2_000  # frames of each data set that are scored during training
 MAX_DRAWS = 5_000  # for one picture
+MIN_CUT_FRAMES = 20  # A shorter sequence is never cut in time.
 CACHE_BYTES = 1.5e9
 _LABEL_SUFFIXES = {".txt", ".xml", ".json", ".csv", ".png", ".tif", ".tiff", ".bmp"}
 
@@ -72,6 +73,26 @@ def _cut_with_polyps(
     return next(good, None) or hold_back(clips, share)
 
 
+def _cut_in_time(
+    clips: list[Clip], checked: dict[Example, set[str]]
+) -> tuple[list[Clip], list[Clip]] | None:
+    """Holds back the end of each of two sequences, if there are polyps before and after the cut.
+
+    Holding one back whole would cost half of the data, and judge by that one sequence alone.
+    """
+    if len(clips) != 2 or min(len(clip.files) for clip in clips) < MIN_CUT_FRAMES:
+        return None
+    cuts = {clip: 3 * len(clip.files) // 4 for clip in clips}
+    starts = {clip: set(clip.files[:cut]) for clip, cut in cuts.items()}
+    if len({each.file in starts[each.clip] for each, names in checked.items() if names}) < 2:
+        return None
+    log.warning("with two sequences, validation is on their last quarters, and scores too well")
+    return (
+        [replace(clip, files=clip.files[:cut]) for clip, cut in cuts.items()],
+        [replace(clip, files=clip.files[cut:]) for clip, cut in cuts.items()],
+    )
+
+
 def _last_change(root: Path) -> int:
     files = (path for path in root.rglob("*") if path.suffix.lower() in _LABEL_SUFFIXES)
     return max(
@@ -82,6 +103,7 @@ def _last_change(root: Path) -> int:
 class TrainingSet:
     def __init__(self, recipe: Recipe, root: Path) -> None:
         self.skip_broken, self.any_class = recipe.skip_broken, recipe.any_class
+        self._fine_tunes = bool(recipe.keep_start)
         self.pools: list[Frames] = []
         self.digests: list[str] = []
         self.validation_set: list[Example] = []
@@ -131,6 +153,8 @@ class TrainingSet:
         with_polyps = [example.clip for example, names in checked.items() if names]
         if held_share is None:
             kept, held = clips, select(data, "val")[1]
+        elif self._fine_tunes and (parts := _cut_in_time(clips, checked)):
+            kept, held = parts
         else:
             kept, held = _cut_with_polyps(clips, held_share, set(with_polyps))
         self.pools.append(pool := Frames(kept))

@@ -1,4 +1,4 @@
-"""What the shipped weights find, from pixels to boxes, with no reference engine to share a fault."""
+"""What the shipped weights find, with no reference engine that could share a fault."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from avpdn_stream.core.installation import SHIPPED_WEIGHTS
 from avpdn_stream.video.synthetic import CLIP_FRAMES, synthetic_clip, synthetic_frames
 from bench.accuracy import avpdn, frames, metrics_of
 
+# Each row is the best box and its score, from the eager engine. New weights need new rows.
 EXPECTED = json.loads(Path(__file__).with_name("expected_boxes.json").read_text())
 AP50_FLOORS = {"avpdn-lite": 0.707, "avpdn-nano": 0.0}  # These are 0.02 below the model card's.
 

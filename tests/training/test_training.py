@@ -28,7 +28,7 @@ from avpdn_stream.training.criterion import Criterion
 from avpdn_stream.training.data import TrainingSet
 from avpdn_stream.training.distillation import CELLS, Teacher
 from avpdn_stream.training.matcher import make_noised_queries
-from avpdn_stream.training.recipe import AUGMENTATIONS, load_recipe
+from avpdn_stream.training.recipe import AUGMENTATIONS, DataShare, load_recipe
 from avpdn_stream.training.validation import choose_threshold
 from tests import layouts
 from tests.clips import write_clip
@@ -82,6 +82,22 @@ def test_polyps_are_held_back_however_few_sequences_have_any(tmp_path):
         layouts.put(tmp_path / f"Annotation/{sequence}/a.xml", layouts.voc_text(number))
     training_set = TrainingSet(load_recipe("fine-tune"), tmp_path)
     assert sum(bool(example.labels()) for example in training_set.validation_set) == 1
+
+
+@pytest.mark.parametrize(
+    ("recipe", "sequences"), [("fine-tune", 2), ("fine-tune", 3), ("paper", 2)]
+)
+def test_only_fine_tuning_on_two_sequences_cuts_them_in_time(recipe, sequences, tmp_path):
+    for sequence in range(sequences):
+        for frame in range(20):
+            layouts.put_frame(tmp_path / f"Image/{sequence}/{frame}.jpg", 1)
+            layouts.put(tmp_path / f"Annotation/{sequence}/{frame}.xml", layouts.voc_text(1))
+    plan = replace(load_recipe(recipe), data=(DataShare(),))
+    training_set = TrainingSet(plan, tmp_path)
+    held = [int(example.file.removesuffix(".jpg")) for example in training_set.validation_set]
+    in_time = (recipe, sequences) == ("fine-tune", 2)
+    assert held == ([*range(15, 20)] * 2 if in_time else [*range(20)])
+    assert training_set.frames + len(held) == 20 * sequences
 
 
 @pytest.mark.parametrize(("free", "wanted"), [(25, 0.41), (100, 0.21)])
