@@ -148,8 +148,13 @@ def test_an_error_in_a_sink_reaches_the_caller(clip, tmp_path):
     assert run_file(tmp_path / "a.jsonl")["status"] == "failed"
 
 
+def examples_in(*pages):
+    text = "".join(page.read_text() for page in pages)
+    return [*dict.fromkeys(re.findall(r"```python\n(.*?)```", text, re.DOTALL))]
+
+
 @pytest.mark.parametrize(
-    "example", re.findall(r"```python\n(.*?)```", (DOCS / "python.md").read_text(), re.DOTALL)
+    "example", examples_in(DOCS / "python.md", Path(__file__).parent / "released/examples.md")
 )
 def test_the_examples_in_the_docs(example, clip, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
