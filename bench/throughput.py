@@ -32,6 +32,7 @@ def main(folder):
     command("1080p, 200 frames", short)
     command("1080p, 2000 frames", recording(frames=2000))
     command("1080p, fp32", recording(), "--precision=fp32")
+    command("1080p, every 5th", recording(frames=2000), "--every=5")
     command("576p", recording(720, 576, 3))
     command("2160p", recording(3840, 2160, 25, 200))
     command("1080p, annotated", short, f"--annotate={folder}/a.mp4")

@@ -16,7 +16,7 @@ from bench.accuracy import avpdn, frames, metrics_of
 
 # Each row is the best box and its score, from the eager engine. New weights need new rows.
 EXPECTED = json.loads(Path(__file__).with_name("expected_boxes.json").read_text())
-AP50_FLOORS = {"avpdn-lite": 0.707, "avpdn-nano": 0.0}  # These are 0.02 below the model card's.
+AP50_FLOORS = {"avpdn-lite": 0.709, "avpdn-nano": 0.678}  # These are 0.02 below the model card's.
 
 pytestmark = pytest.mark.parametrize("name", SHIPPED_WEIGHTS)
 
