@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from avpdn_stream.model.architecture import STRIDES, Architecture
@@ -105,14 +106,20 @@ class FakeQuantised(nn.Module):
         self.zeros = torch.zeros(len(self.steps), dtype=torch.int32)
 
     def forward(self, x: Tensor) -> Tensor:
+        if isinstance(self.layer, nn.Conv2d):
+            return self.layer._conv_forward(*self._rounded(x), self.layer.bias)
+        # Without VNNI, an 8-bit linear layer takes twice as long as the same 1x1 convolution.
+        cells = F.conv2d(*self._rounded(x[:, None].permute(0, 3, 1, 2)), self.layer.bias)
+        return cells.permute(0, 2, 3, 1)[:, 0]
+
+    def _rounded(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x = x if self.shrink is None else x * self.shrink
         x = torch.fake_quantize_per_tensor_affine(x, self.step, self.zero, 0, 255)
-        weight = torch.fake_quantize_per_channel_affine(
-            self.layer.weight, self.steps, self.zeros, 0, -128, 127
+        weight = self.layer.weight
+        kernel = weight if weight.ndim == 4 else weight[..., None, None]
+        return x, torch.fake_quantize_per_channel_affine(
+            kernel, self.steps, self.zeros, 0, -128, 127
         )
-        if isinstance(self.layer, nn.Conv2d):
-            return self.layer._conv_forward(x, weight, self.layer.bias)
-        return nn.functional.linear(x, weight, self.layer.bias)
 
 
 def quantise(network: nn.Module, info: ModelInfo) -> None:
