@@ -17,20 +17,22 @@ from packaging.requirements import Requirement
 from bench import ROOT, UNPACKED, WHEELS
 
 LACKING = ("av", "click", "filelock", "platformdirs", "pydantic")  # Their dependencies come too.
+LACKING_ALONE = ("pycocotools",)  # It needs only NumPy, which must stay that machine's own.
 GLIBC_MINORS = (17, 24, 28)
 LIMIT_MIB = 64
 
 
 def fetch_wheels(python):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [line for line in project["dependencies"] if Requirement(line).name in LACKING]
     tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in GLIBC_MINORS)]
     command = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:"]
     command += [f"--python-version={python}", *(f"--platform={tag}_x86_64" for tag in tags)]
     for folder in (WHEELS, UNPACKED):
         shutil.rmtree(folder, ignore_errors=True)
-    if subprocess.run([*command, "-d", WHEELS / python, *wanted]).returncode:
-        raise click.ClickException("pip could not fetch the wheels")
+    for names, flags in ((LACKING, ()), (LACKING_ALONE, ("--no-deps",))):
+        wanted = [line for line in project["dependencies"] if Requirement(line).name in names]
+        if subprocess.run([*command, *flags, "-d", WHEELS / python, *wanted]).returncode:
+            raise click.ClickException("pip could not fetch the wheels")
     return sorted(WHEELS.glob("*/*.whl"))
 
 
