@@ -16,7 +16,10 @@ from packaging.requirements import Requirement
 
 from bench import ROOT, UNPACKED, WHEELS
 
-LACKING = ("av", "click", "filelock", "platformdirs", "pydantic")  # Their dependencies come too.
+LACKING = (  # Their dependencies come too.
+    *("av", "click", "filelock", "platformdirs", "prometheus-client"),
+    *("pydantic", "pydicom", "starlette", "uvicorn"),
+)
 LACKING_ALONE = ("pycocotools",)  # It needs only NumPy, which must stay that machine's own.
 GLIBC_MINORS = (17, 24, 28)
 LIMIT_MIB = 64

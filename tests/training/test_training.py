@@ -203,6 +203,7 @@ def test_selected_queries_cannot_see_the_noised_truth(batches):
     assert noised.visible[-30:, -30:].all()
 
 
+@pytest.mark.timeout(480)
 def test_r50_from_training_through_every_engine(data, tmp_path):
     path, clip = tmp_path / "r50.safetensors", write_clip(tmp_path / "a.mp4", count=3)
     done = avpdn("train", "--recipe", data / "recipe.toml", "--data", data, "--out", path)

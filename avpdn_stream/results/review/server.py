@@ -39,7 +39,6 @@ def reviewing(
     """Serves the page for a results file or a batch's folder on loopback, and yields its URL."""
     session = _Session(results, source, reviewer)
     with serving(f"127.0.0.1:{port}", session.routes()) as url:
-        session.read_ahead(0)
         yield url
 
 
@@ -79,6 +78,7 @@ class _Session:
 
     def study(self) -> Json:
         rows = [self._quick_row(number) for number in range(len(self._study.recordings))]
+        self.read_ahead(0, after_s=0.3)  # Reading holds the GIL, so the list goes out first.
         return self._about | {"recordings": rows}
 
     def row(self, number: int) -> Json:
@@ -121,7 +121,7 @@ class _Session:
     def save(self, number: int, body: bytes, version: str = "") -> Json:
         return self._open(number, version).judging.apply(Action.model_validate_json(body))
 
-    def read_ahead(self, first: int, after_s: float = 0) -> None:
+    def read_ahead(self, first: int, after_s: float) -> None:
         """Reads the records of the next recording to judge, before the doctor asks for it."""
 
         def read() -> None:
