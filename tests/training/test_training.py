@@ -42,7 +42,7 @@ batch_size = 2
 warmup_steps = 0
 imagenet_backbone = false
 data = [{folder = "masked", share = 3}, {folder = "empty", polyp_free = true}]
-architecture = {input_size = 160, window = 5, decoder_layers = 2}  # the paper's, made smaller
+architecture = {input_size = 160, window = 5}  # the paper's layers, on fewer pixels
 """
 
 
